@@ -1,0 +1,1 @@
+"""Semi-supervised pre-training of dialog models."""

@@ -1,0 +1,1 @@
+"""The transformer stack, its attention, decoding and stored weights."""

@@ -1,0 +1,1 @@
+"""Training methods: each names its sequences, heads and losses."""

@@ -1,0 +1,74 @@
+"""The base of every job's typed settings. Flags and YAML keys are the fields' dotted names."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
+
+from actwise.errors import UserError
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def leaves(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+        """Every setting under its dotted name."""
+        cls.model_rebuild()
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+                yield from field.annotation.leaves(f"{prefix}{name}.")
+            else:
+                yield prefix + name, field
+
+    @classmethod
+    def parse(cls, *layers: Mapping[str, Any]) -> Self:
+        """Validate nested or dotted values. A later layer overrides an earlier one."""
+        known = [name for name, _ in cls.leaves()]
+        tree: dict[str, Any] = {}
+        for layer in layers:
+            for name, value in flatten(layer).items():
+                if name not in known:
+                    raise UserError(f"Unknown setting '{name}'.{nearest(name, known)}")
+                *groups, leaf = name.split(".")
+                node = tree
+                for group in groups:
+                    node = node.setdefault(group, {})
+                node[leaf] = value
+        try:
+            return cls.model_validate(tree)
+        except ValidationError as invalid:
+            problem = invalid.errors()[0]
+            name = ".".join(part for part in problem["loc"] if isinstance(part, str))
+            cause = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "missing":
+                raise UserError(f"--{name} is required.") from None
+            if not name:
+                raise UserError(cause) from None
+            raise UserError(f"--{name} cannot be {problem['input']!r}. {cause}.") from None
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, or nothing."""
+    matches = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean '{matches[0]}'?" if matches else ""

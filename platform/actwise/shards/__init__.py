@@ -1,0 +1,1 @@
+"""The Arrow shard format, and the ingest that writes it."""

@@ -1,0 +1,88 @@
+"""A shard set on disk: Arrow IPC files of dialogs, the tokenizer, and a manifest written last."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from actwise.errors import UserError
+from actwise.storage import Location
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+TOKENIZER = "tokenizer.json"
+SPLITS = ("train", "valid", "test")
+ASSISTANT, USER = 0, 1
+"""Speaker codes. In a chat between peers, speakers are numbered as they first speak."""
+
+
+def schema(vocabulary_size: int) -> pa.Schema:
+    """One row per dialog. A shard file is one uncompressed record batch, without nulls."""
+    token = pa.uint16() if vocabulary_size <= 2**16 else pa.uint32()
+    turn = pa.struct(
+        [
+            ("tokens", pa.list_(token)),  # Never empty; no special tokens.
+            ("speaker", pa.uint8()),
+            ("is_reply", pa.bool_()),  # Whether the turn is an example. Never the first turn.
+            ("acts", pa.list_(pa.uint16())),  # Indices into the manifest's acts; none = unlabelled.
+        ]
+    )
+    return pa.schema(
+        [
+            ("key", pa.uint64()),  # A hash of the dialog's text. Labels play no part in it.
+            ("split", pa.uint8()),  # An index into SPLITS.
+            ("replies", pa.uint16()),
+            ("labeled_replies", pa.uint16()),
+            ("turns", pa.list_(turn)),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class ShardFile:
+    name: str
+    dialogs: int
+    size: int
+    checksum: str
+    """`checksum` of the file's bytes."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    tokenizer: str
+    tokenizer_fingerprint: str
+    acts: list[str]
+    files: list[ShardFile]
+    report: dict[str, Any] = field(default_factory=dict)
+    """The ingest's account of itself: sources, options, counts, and what it dropped."""
+
+    @classmethod
+    def read(cls, folder: Location) -> Manifest:
+        if not (folder / MANIFEST).exists():
+            raise UserError(f"{folder} holds no finished shards. Make them with `actwise ingest`.")
+        fields = (folder / MANIFEST).read_json()
+        version = fields.pop("format_version", None)
+        if version != FORMAT_VERSION:
+            raise UserError(
+                f"{folder} has shard format {version}, and this actwise reads format "
+                f"{FORMAT_VERSION}. Upgrade actwise."
+            )
+        return cls(**fields | {"files": [ShardFile(**file) for file in fields["files"]]})
+
+    def write(self, folder: Location) -> None:
+        (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION} | dataclasses.asdict(self))
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal contents, wherever they are stored."""
+        contents = [self.tokenizer_fingerprint, self.acts, [file.checksum for file in self.files]]
+        return checksum(json.dumps(contents).encode())[:16]
+
+
+def checksum(content: bytes | memoryview | pa.Buffer) -> str:
+    return hashlib.sha256(content).hexdigest()

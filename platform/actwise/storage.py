@@ -1,0 +1,126 @@
+"""Paths that may be local, or any URI that pyarrow's filesystems know."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from actwise.errors import UserError
+from actwise.redaction import redact
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """A file or folder. It pickles as plain text, and prints without credentials."""
+
+    root: str
+    """An absolute path, or a URI with its query."""
+    below: str = ""
+
+    @classmethod
+    def of(cls, where: str | os.PathLike[str] | Location) -> Location:
+        if isinstance(where, Location):
+            return where
+        text = os.fspath(where).removeprefix("file://")
+        return cls(text if "://" in text else str(Path(text).expanduser().resolve()))
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(self.root, f"{self.below}/{name}")
+
+    def __repr__(self) -> str:
+        if self.is_local:
+            return self.path
+        uri = urlsplit(self.root)
+        return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}{self.below}"
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.root
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _resolve(self.root)[0]
+
+    @property
+    def path(self) -> str:
+        """The path within `filesystem`."""
+        return _resolve(self.root)[1].rstrip("/") + self.below
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def children(self) -> list[Location]:
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(info.base_name for info in found)]
+
+    def read(self, offset: int = 0) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            file.seek(min(offset, file.size()))
+            return bytes(file.read())
+
+    def write(self, content: bytes | memoryview | pa.Buffer) -> None:
+        """Replace the file in one step: no reader, and no crash, ever leaves half of it."""
+        if not self.is_local:  # An object store shows an upload only once it is complete.
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(content)
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read())
+        except ValueError as error:
+            raise UserError(f"{self} is damaged: {error}.") from None
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=2).encode() + b"\n")
+
+    def remove(self) -> None:
+        kind = self.info().type
+        if kind == fs.FileType.Directory:
+            self.filesystem.delete_dir(self.path)
+        elif kind != fs.FileType.NotFound:
+            self.filesystem.delete_file(self.path)
+
+
+def cache_folder() -> Path:
+    """This node's folder for downloads and for copies of remote shards."""
+    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "actwise"
+    return Path(os.environ.get("ACTWISE_CACHE", default)).expanduser()
+
+
+@functools.cache
+def _resolve(root: str) -> tuple[fs.FileSystem, str]:
+    if "://" not in root:
+        return fs.LocalFileSystem(), root
+    try:
+        filesystem, path = fs.FileSystem.from_uri(root)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(redact(f"Cannot open {root}: {error}")) from None
+    return filesystem, path

@@ -1,0 +1,1 @@
+"""The metrics file and its mirror in MLflow."""
