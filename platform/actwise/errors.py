@@ -1,5 +1,9 @@
-"""The one exception that is shown to users without a traceback."""
+"""The exceptions that are shown to users without a traceback."""
 
 
 class UserError(Exception):
     """A mistake the user can put right. The message names the cause and the way out."""
+
+
+class Interrupted(Exception):
+    """A job that was asked to stop, and saved its work first."""

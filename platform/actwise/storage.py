@@ -101,6 +101,19 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=2).encode() + b"\n")
 
+    def read_record(self, format_version: int) -> dict[str, Any]:
+        """The fields that `write_record` stored, if their format is the given one."""
+        fields: dict[str, Any] = self.read_json()
+        if (found := fields.pop("format_version", None)) != format_version:
+            raise UserError(
+                f"{self} has format {found}, and this actwise reads format {format_version}. "
+                "Upgrade actwise."
+            )
+        return fields
+
+    def write_record(self, format_version: int, fields: dict[str, Any]) -> None:
+        self.write_json({"format_version": format_version} | fields)
+
     def remove(self) -> None:
         kind = self.info().type
         if kind == fs.FileType.Directory:

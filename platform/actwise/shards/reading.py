@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -45,8 +46,25 @@ class Shards:
         return len(self.key)
 
     def __getitem__(self, dialog: int) -> list[Turn]:
+        turns, row = self._locate(dialog)
+        return turns.of(row)
+
+    def reply(self, dialog: int, number: int) -> Ints:
+        """The tokens of one of a dialog's replies, counted from 0."""
+        turns, row = self._locate(dialog)
+        first, end = turns.starts[row : row + 2].tolist()
+        at = first + np.flatnonzero(turns.is_reply[first:end].to_pylist())[number]
+        tokens: Ints = turns.tokens[turns.token_starts[at] : turns.token_starts[at + 1]]
+        return tokens
+
+    @functools.cached_property
+    def lengths(self) -> Ints:
+        """Each dialog's tokens, counted."""
+        return np.concatenate([np.diff(turns.token_starts[turns.starts]) for turns in self._turns])
+
+    def _locate(self, dialog: int) -> tuple[_Turns, int]:
         file = int(self._file_starts.searchsorted(dialog, side="right")) - 1
-        return self._turns[file].of(dialog - int(self._file_starts[file]))
+        return self._turns[file], dialog - int(self._file_starts[file])
 
 
 class _Turns:

@@ -1,0 +1,5 @@
+import sys
+
+from actwise.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,174 @@
+"""(seed, step) → examples. Every worker derives the same global batch and reads only its share."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actwise.batches.hashing import mix
+from actwise.batches.layouts import MAX_CONTEXT, MAX_UTTERANCE, Excerpt
+from actwise.batches.pools import Pick, Pool
+from actwise.errors import UserError
+from actwise.shards.format import SPLITS
+from actwise.shards.reading import Ints, Shards
+
+_NEGATIVE_TRIES = 64
+
+
+@dataclass(frozen=True)
+class Mixture:
+    batch: int
+    seed: int = 0
+    whole_dialogs: bool = False
+    labeled_ratio: float = 1.0
+    labeled_share: float | None = None
+    weights: Sequence[float] = field(default_factory=tuple)
+    """One for each shard set. Without them, sets count by their size."""
+
+
+class Split:
+    """The dialogs of one split, with some of their labels hidden."""
+
+    def __init__(self, shards: Shards, name: str, labeled_ratio: float = 1, seed: int = 0) -> None:
+        self.shards = shards
+        self.seed = seed
+        self.among = shards.split == SPLITS.index(name)
+        if name == "train" and len(shards.manifests) > 1:  # One set may hold out another's dialog.
+            self.among &= ~np.isin(shards.key, shards.key[~self.among])
+        self.labeled_replies = shards.labeled_replies.copy()
+        if labeled_ratio < 1:
+            labeled = np.flatnonzero(self.among & (self.labeled_replies > 0))
+            ranked = labeled[np.argsort(mix(shards.key[labeled], seed), kind="stable")]
+            self.labeled_replies[ranked[math.ceil(round(labeled_ratio * len(ranked), 6)) :]] = 0
+        self.everything = self.pool(None)
+        if not self.everything.size:
+            raise UserError(f"The data has no replies in its {name} split. See `actwise inspect`.")
+
+    def pool(self, labeled: bool | None, shard_set: int | None = None) -> Pool:
+        counts: Ints = self.shards.replies
+        if labeled is not None:
+            counts = self.labeled_replies if labeled else counts - self.labeled_replies
+        among: NDArray[np.bool_] = self.among
+        if shard_set is not None:
+            first, end = self.shards.set_starts[shard_set : shard_set + 2]
+            among = np.zeros_like(among)
+            among[first:end] = self.among[first:end]
+        kind = [None, False, True].index(labeled)
+        return Pool(counts, among, labeled, key=(self.seed, kind, shard_set or 0))
+
+    def read(self, picks: Sequence[Pick], draw: int | None) -> list[Excerpt]:
+        """The picks' turns and, for each value of `draw`, another set of selection negatives."""
+        excerpts = [self._excerpt(pick) for pick in picks]
+        if draw is not None:
+            self._add_negatives(picks, excerpts, draw)
+        return excerpts
+
+    def _excerpt(self, pick: Pick) -> Excerpt:
+        turns = self.shards[pick.dialog]
+        if self.shards.labeled_replies[pick.dialog] and not self.labeled_replies[pick.dialog]:
+            turns = [turn._replace(acts=()) for turn in turns]
+        replies = [
+            at
+            for at, turn in enumerate(turns)
+            if turn.is_reply and pick.labeled in (None, bool(turn.acts))
+        ]
+        return Excerpt(turns, replies[pick.first : pick.end], {})
+
+    def _add_negatives(self, picks: Sequence[Pick], excerpts: list[Excerpt], draw: int) -> None:
+        pending = [
+            (excerpt, at, pick.dialog << 20 | at)
+            for pick, excerpt in zip(picks, excerpts)
+            for at in excerpt.replies
+        ]
+        # Where nearly every reply is the same text, an example may end with no negative.
+        for attempt in range(_NEGATIVE_TRIES):
+            if not pending:
+                break
+            draws = mix([name for _, _, name in pending], self.seed, draw, attempt)
+            others = self.everything.at((draws % self.everything.size).astype(np.int64))
+            for (excerpt, at, _), other in zip(pending, others):
+                tokens = self.shards.reply(other.dialog, other.first)[:MAX_UTTERANCE]
+                if not np.array_equal(tokens, excerpt.turns[at].tokens[:MAX_UTTERANCE]):
+                    excerpt.negatives[at] = tokens
+            pending = [entry for entry in pending if entry[1] not in entry[0].negatives]
+
+    def held_out(self, examples: int) -> list[Pick]:
+        """A fixed sample for scoring. Labelled replies fill half of it, if there are enough."""
+        labeled, unlabeled = self.pool(True), self.pool(False)
+        count = min(labeled.size, max(examples - unlabeled.size, (examples + 1) // 2))
+        rest = min(unlabeled.size, examples - count)
+        return [*labeled.by_dialog(0, count), *unlabeled.by_dialog(0, rest)]
+
+    def share(self, picks: Sequence[Pick], rank: int, ranks: int, shared: bool) -> list[Pick]:
+        """One rank's picks: the longest go first, each to the rank with the fewest tokens.
+
+        `shared` says that a pick's replies share one pass over their history.
+        """
+        if ranks == 1 or not picks:
+            return list(picks)
+        dialogs, firsts, ends = np.array([pick[:3] for pick in picks]).T
+        # An estimate from the dialog's mean reply, so that no rank reads another's dialogs.
+        history = self.shards.lengths[dialogs] * ends / self.shards.replies[dialogs]
+        costs = history if shared else np.minimum(history, MAX_CONTEXT) * (ends - firsts)
+        loads, mine = [(0.0, other) for other in range(ranks)], []
+        for at in np.argsort(-costs, kind="stable").tolist():
+            load, taker = loads[0]
+            heapq.heapreplace(loads, (load + float(costs[at]), taker))
+            if taker == rank:
+                mine.append(picks[at])
+        return mine
+
+
+class Sampler:
+    def __init__(self, shards: Shards, mixture: Mixture) -> None:
+        self.split = Split(shards, "train", mixture.labeled_ratio, mixture.seed)
+        self.mixture = mixture
+        share = mixture.labeled_share
+        self._streams: list[tuple[Pool, float]] = []
+        for labeled, part in {None: 1.0}.items() if share is None else _kinds(share):
+            pools = self._weighted_pools(labeled)
+            if not pools:
+                raise UserError(
+                    f"--labeled_share {share} needs {'' if labeled else 'un'}labelled training "
+                    "examples, and there are none. Change --labeled_ratio, or leave the share out."
+                )
+            total = sum(weight for _, weight in pools)
+            self._streams += [(pool, part * weight / total) for pool, weight in pools]
+
+    def _weighted_pools(self, labeled: bool | None) -> list[tuple[Pool, float]]:
+        if not self.mixture.weights:
+            pool = self.split.everything if labeled is None else self.split.pool(labeled)
+            return [(pool, 1.0)] if pool.size else []
+        return [
+            (pool, weight * pool.size / self.split.pool(None, at).size)
+            for at, weight in enumerate(self.mixture.weights)
+            if (pool := self.split.pool(labeled, at)).size
+        ]
+
+    def picks(self, step: int) -> list[Pick]:
+        """The global batch of a step. Steps count from 1."""
+        stretch = Pool.by_dialog if self.mixture.whole_dialogs else Pool.scattered
+        starts, ends = (self._drawn(steps * self.mixture.batch) for steps in (step - 1, step))
+        return [
+            pick
+            for (pool, _), start, end in zip(self._streams, starts, ends)
+            for pick in stretch(pool, start, end)
+        ]
+
+    def _drawn(self, examples: int) -> list[int]:
+        """Each stream's part of the first `examples`. No part shrinks as the total grows."""
+        weights, parts = [weight for _, weight in self._streams], []
+        for at, weight in enumerate(weights):
+            parts.append(round(examples * (weight / sum(weights[at:]))))
+            examples -= parts[-1]
+        return parts
+
+
+def _kinds(labeled_share: float) -> list[tuple[bool | None, float]]:
+    parts = [(True, labeled_share), (False, 1 - labeled_share)]
+    return [(labeled, part) for labeled, part in parts if part > 0]

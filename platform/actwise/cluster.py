@@ -1,0 +1,67 @@
+"""Joins the Ray cluster, or starts a private one on loopback for the length of a job."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from unittest import mock
+
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+@contextlib.contextmanager
+def connected(cpus: int | None = None) -> Iterator[None]:
+    """Re-entrant. `cpus` limits a private cluster, and has no effect on an existing one."""
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        options = {
+            "logging_level": logging.WARNING,
+            "log_to_driver": os.environ.get("RAY_LOG_TO_DRIVER") == "1",
+        }
+        if _cluster_exists():
+            ray.init(**options)  # type: ignore[arg-type]
+        else:
+            stack.enter_context(_kept_private())
+            ray.init("local", num_cpus=cpus, include_dashboard=False, **options)  # type: ignore[arg-type]
+        yield
+
+
+def _cluster_exists() -> bool:
+    from ray._private import services
+
+    if address := os.environ.get("RAY_ADDRESS"):
+        return address != "local"
+    # `ray start` leaves its address behind when it is killed, so look for its processes too.
+    address = services.find_bootstrap_address(None)
+    return address is not None and address in services.find_gcs_addresses()
+
+
+@contextlib.contextmanager
+def _kept_private() -> Iterator[None]:
+    from ray._private import node, ray_constants
+
+    added = {
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Every Ray port on loopback.
+        "GLOO_SOCKET_IFNAME": _LOOPBACK,
+        "NCCL_SOCKET_IFNAME": _LOOPBACK,
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    # Ray would write a token into the home folder. It caches this one for the process's life.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    with (
+        mock.patch.dict(os.environ, added),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Without a dashboard, the API server's only work is to ask the cloud metadata addresses
+        # where it is, even with usage statistics off. Ray has no switch for it.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield

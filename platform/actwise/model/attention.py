@@ -1,0 +1,73 @@
+"""Attention over packed rows. Who sees whom is data, so no layout needs code here."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from actwise.batches.packing import Block, Plan
+from actwise.model.dropout import dropout
+
+
+@dataclass
+class Sight:
+    """A `Plan` on the device, with an additive mask for each block. Layers share one."""
+
+    blocks: list[Block]
+    queries: Tensor
+    keys: Tensor
+    places: Tensor
+    biases: list[Tensor]
+    """[passages, 1 or heads, queries, keys]"""
+
+    @classmethod
+    def of(
+        cls, plan: Plan[Tensor], turns: Tensor, turn_bias: Tensor | None, dtype: torch.dtype
+    ) -> Sight:
+        """`turn_bias` [heads, distances] is added by how many turns back a key lies."""
+        sights = plan.sight.split([b.passages * b.queries for b in plan.blocks], dim=1)
+        key_turns = turns[plan.keys].split([b.passages * b.keys for b in plan.blocks])
+        biases = []
+        for block, sight, key_turn in zip(plan.blocks, sights, key_turns):
+            prefix, start, end, turn = sight.reshape(4, block.passages, 1, block.queries, 1)
+            key = torch.arange(block.keys, device=turns.device)
+            seen = (key < prefix) | ((key >= start) & (key < end))
+            bias = torch.where(seen, 0.0, -math.inf).to(dtype)
+            if turn_bias is not None:
+                bias = bias + _by_distance(turn_bias, turn, key_turn.view(block.passages, 1, 1, -1))
+            biases.append(bias)
+        return cls(plan.blocks, plan.queries, plan.keys, plan.places, biases)
+
+
+def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
+    """`table[:, query_turn - key_turn]` as products, whose gradient is far cheaper than a
+    look-up's and is summed in a fixed order."""
+    turn = torch.arange(table.shape[1], device=table.device)
+    between = table @ ((turn[:, None] - turn).flatten() == turn[:, None]).to(table.dtype)
+    queries, keys = (query_turn == turn).to(table.dtype), (key_turn == turn[:, None])
+    return queries @ between.view(-1, len(turn), len(turn)) @ keys.to(table.dtype)
+
+
+def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate: float) -> Tensor:
+    """[queries, width] and [rows, 2 x width] → [queries, width]"""
+    size = queries.shape[1] // heads
+    blocks = sight.blocks
+    qs = queries.index_select(0, sight.queries).split([b.passages * b.queries for b in blocks])
+    kvs = keys_values.index_select(0, sight.keys).split([b.passages * b.keys for b in blocks])
+    kernel = _stepwise if rate and queries.is_cpu else F.scaled_dot_product_attention
+    outputs = []
+    for block, q, kv, bias in zip(blocks, qs, kvs, sight.biases):
+        q = q.view(block.passages, block.queries, heads, size).transpose(1, 2)
+        k, v = (x.transpose(1, 2) for x in kv.view(block.passages, -1, 2, heads, size).unbind(2))
+        outputs.append(kernel(q, k, v, bias, rate).transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs).flatten(1).index_select(0, sight.places)
+
+
+def _stepwise(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, rate: float) -> Tensor:
+    """PyTorch's fused CPU kernel has no dropout, and its fallback draws masks slowly."""
+    scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().transpose(2, 3)
+    return dropout(scores.add_(bias).softmax(-1), rate) @ v

@@ -1,0 +1,42 @@
+"""Finds a Transformers BERT model's files. Needs no torch, so that a job starts quickly."""
+
+import json
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError
+
+from actwise.errors import UserError
+from actwise.model.spec import Shape
+
+
+def fetch(backbone: str, name: str) -> Path:
+    """One file of a local folder, or of a model on the Hugging Face hub."""
+    local = Path(backbone).expanduser() / name
+    if local.is_file():
+        return local
+    if local.parent.is_dir():
+        raise UserError(f"--backbone {backbone} has no {name}. Save it with `save_pretrained`.")
+    try:
+        return Path(hf_hub_download(backbone, name))
+    except (OSError, EntryNotFoundError, HFValidationError) as error:
+        raise UserError(
+            f"--backbone {backbone} is not a folder, and its {name} cannot be downloaded: "
+            f"{str(error).splitlines()[0]}"
+        ) from None
+
+
+def read_shape(backbone: str) -> Shape:
+    config = json.loads(fetch(backbone, "config.json").read_bytes())
+    kind = config.get("model_type"), config.get("hidden_act")
+    if kind != ("bert", "gelu"):
+        raise UserError(f"--backbone must be a BERT model with GELU; {backbone} is {kind[0]}.")
+    return Shape(
+        vocabulary=config["vocab_size"],
+        width=config["hidden_size"],
+        layers=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        hidden=config["intermediate_size"],
+        positions=config["max_position_embeddings"],
+        norm_eps=config.get("layer_norm_eps", Shape.norm_eps),
+    )

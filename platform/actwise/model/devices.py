@@ -1,0 +1,46 @@
+"""What the hardware can do, and how arrays get there."""
+
+import dataclasses
+import time
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def best_precision(device: torch.device) -> str:
+    """bf16 only where it has its own units: emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bf16" if native else "fp32"
+
+
+def to_device(value: Any, device: torch.device) -> Any:
+    """Turn the arrays within dataclasses into tensors. The host does not wait for a GPU."""
+    if isinstance(value, np.ndarray):
+        tensor = torch.from_numpy(value)
+        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return type(value)(**{name: to_device(part, device) for name, part in vars(value).items()})
+    return value
+
+
+def ceiling_flops(device: torch.device, precision: str) -> float:
+    """The best measured rate of a large matrix product, which utilisation is a share of."""
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    rows, width = (1024, 1024) if device.type == "cpu" else (16384, 4096)
+    x, weight = (torch.randn(n, width, dtype=dtype, device=device) for n in (rows, width))
+    seconds = []
+    for _ in range(6):
+        start = now(device)
+        torch.mm(x, weight.T)
+        seconds.append(now(device) - start)
+    return 2 * rows * width * width / min(seconds)
+
+
+def now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()

@@ -1,0 +1,48 @@
+"""The tied vocabulary head, with the logits of only a few rows in memory at a time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_CPU_ROWS, _GPU_ROWS = 192, 8192  # On a CPU, about what the last-level cache holds.
+
+
+def summed_nll(states: Tensor, table: Tensor, labels: Tensor) -> Tensor:
+    """`cross_entropy(states @ table.T, labels, reduction="sum")`"""
+    nll: Tensor = _SummedNll.apply(states, table, labels, torch.is_grad_enabled())
+    return nll
+
+
+class _SummedNll(torch.autograd.Function):
+    """A sum's gradient is known up to a factor, so it is taken while the logits are at hand."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, table: Tensor, labels: Tensor, train: bool) -> Tensor:
+        device = states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        rows, words = states.to(dtype=dtype), table.to(dtype=dtype)
+        nll = states.new_zeros((), dtype=torch.float32)
+        states_grad = torch.empty_like(states)
+        table_grad = torch.zeros_like(table) if train else table
+        step = _CPU_ROWS if states.is_cpu else _GPU_ROWS
+        for first in range(0, len(rows), step):
+            chunk, label = rows[first : first + step], labels[first : first + step, None]
+            p = (chunk @ words.T).softmax(-1, dtype=torch.float32)
+            right = p.gather(1, label)
+            nll -= right.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            if train:
+                logits_grad = p.scatter_(1, label, right - 1).to(rows.dtype)
+                states_grad[first : first + step] = logits_grad @ words
+                if rows.dtype == table.dtype:
+                    table_grad.addmm_(logits_grad.T, chunk)
+                else:
+                    table_grad += logits_grad.T @ chunk
+        ctx.gradients = states_grad, table_grad
+        return nll
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        states_grad, table_grad = ctx.gradients
+        del ctx.gradients
+        return states_grad.mul_(scale), table_grad.mul_(scale), None, None
