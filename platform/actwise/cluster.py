@@ -6,11 +6,8 @@ import contextlib
 import logging
 import os
 import secrets
-import sys
 from collections.abc import Iterator
 from unittest import mock
-
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 @contextlib.contextmanager
@@ -51,8 +48,6 @@ def _kept_private() -> Iterator[None]:
 
     added = {
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Every Ray port on loopback.
-        "GLOO_SOCKET_IFNAME": _LOOPBACK,
-        "NCCL_SOCKET_IFNAME": _LOOPBACK,
         "RAY_USAGE_STATS_ENABLED": "0",
     }
     # Ray would write a token into the home folder. It caches this one for the process's life.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
 from actwise.errors import UserError
+
+S = TypeVar("S", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -56,6 +58,15 @@ class Settings(BaseModel):
             if not name:
                 raise UserError(cause) from None
             raise UserError(f"--{name} cannot be {problem['input']!r}. {cause}.") from None
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Fill in the settings that were left open."""
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.model_copy(update=unset)
+
+    def part(self, kind: type[S]) -> S:
+        """The settings that these inherit from `kind`."""
+        return kind.parse(self.model_dump(include=set(kind.model_fields)))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What the hardware can do, and how arrays get there."""
 
 import dataclasses
+import resource
+import sys
 import time
 from typing import Any
 
@@ -21,7 +23,7 @@ def to_device(value: Any, device: torch.device) -> Any:
     """Turn the arrays within dataclasses into tensors. The host does not wait for a GPU."""
     if isinstance(value, np.ndarray):
         tensor = torch.from_numpy(value)
-        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value)(**{name: to_device(part, device) for name, part in vars(value).items()})
     return value
@@ -44,3 +46,10 @@ def now(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device) / 1e9
+    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return most / 1e9 if sys.platform == "darwin" else most * 1024 / 1e9

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from dataclasses import dataclass
 
 from actwise.storage import Location
@@ -37,5 +38,6 @@ class ModelSpec:
         fields = (folder / SPEC).read_record(FORMAT_VERSION)
         return cls(**fields | {"shape": Shape(**fields["shape"])})
 
-    def write(self, folder: Location) -> None:
-        (folder / SPEC).write_record(FORMAT_VERSION, dataclasses.asdict(self))
+    def to_json(self) -> bytes:
+        fields = {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
+        return json.dumps(fields, indent=2).encode()

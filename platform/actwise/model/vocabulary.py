@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_CPU_ROWS, _GPU_ROWS = 192, 8192  # On a CPU, about what the last-level cache holds.
+CPU_ROWS, GPU_ROWS = 192, 8192  # On a CPU, about what the last-level cache holds.
 
 
 def summed_nll(states: Tensor, table: Tensor, labels: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ class _SummedNll(torch.autograd.Function):
         nll = states.new_zeros((), dtype=torch.float32)
         states_grad = torch.empty_like(states)
         table_grad = torch.zeros_like(table) if train else table
-        step = _CPU_ROWS if states.is_cpu else _GPU_ROWS
+        step = CPU_ROWS if states.is_cpu else GPU_ROWS
         for first in range(0, len(rows), step):
             chunk, label = rows[first : first + step], labels[first : first + step, None]
             p = (chunk @ words.T).softmax(-1, dtype=torch.float32)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,6 +16,8 @@ from actwise.batches.packing import Pack, fill, pack
 from actwise.model.devices import to_device
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
+from actwise.shards.format import ASSISTANT, USER
+from actwise.shards.reading import Turn
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class MicroBatch:
     pack: Pack[Tensor]
     targets: Any
     counts: dict[str, int]
-    """For each sum that the recipe returns, what this micro-batch adds to its divisor."""
-    flops: int
+    """For each sum that the recipe returns, what this micro-batch adds to its divisor.
+    Also its `examples`, `tokens` and `flops`."""
 
 
 class Recipe(nn.Module, ABC):
@@ -75,6 +78,10 @@ class Recipe(nn.Module, ABC):
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
         """Held-out figures from the totals of a pass. One with nothing to score is None."""
 
+    @abstractmethod
+    def predicted_acts(self, states: Mapping[str, Tensor]) -> list[str]:
+        """The acts of the one reply that `states` belong to."""
+
     def forward(self, batch: MicroBatch, precision: str = "fp32") -> dict[str, Tensor]:
         with torch.autocast(batch.pack.tokens.device.type, torch.bfloat16, precision == "bf16"):
             states = self.stack(batch.pack, self.dropout if self.training else 0.0)
@@ -92,8 +99,18 @@ class Recipe(nn.Module, ABC):
         passages = [passage for piece in pieces for passage in piece.passages]
         packed = to_device(pack(passages, READS, compute.granule), compute.device)
         targets, counts = self.targets(pieces, views)
-        flops = self.stack.flops(packed, packed.read_counts["reply"])
-        return MicroBatch(packed, to_device(targets, compute.device), counts, flops)
+        counts |= {
+            "examples": sum(len(piece.replies) for piece in pieces),
+            "tokens": len(packed.tokens),
+            "flops": self.stack.flops(packed, packed.read_counts["reply"]),
+        }
+        return MicroBatch(packed, to_device(targets, compute.device), counts)
+
+    def idle_batch(self, compute: Compute) -> MicroBatch:
+        """The least work that runs every module, for a rank that must keep step with others."""
+        token = np.array([self.spec.eos])
+        excerpt = Excerpt([Turn(token, USER), Turn(token, ASSISTANT, True)], [1], {1: token})
+        return self.micro_batches([excerpt], compute, training=False)[0]
 
     def objective(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> Any:
         return sum(

@@ -85,6 +85,10 @@ class Galaxy(Recipe):
             sums["act_claims"] = predicted.sum(0) + acts.sum(0)
         return sums
 
+    def predicted_acts(self, states: Mapping[str, Tensor]) -> list[str]:
+        (logits,) = self.act_head(states["act"]).tolist()
+        return [act for act, logit in zip(self.spec.acts, logits) if logit > 0]
+
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
         def ratio(total: Any, count: Any) -> float | None:
             return float(total / count) if count else None

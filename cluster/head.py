@@ -1,0 +1,29 @@
+"""`ray start --head --block` for local.sh: on loopback, and asking nothing of the outside."""
+
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Read when Ray is imported.
+
+from ray._private import services
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray.scripts.scripts import start
+
+state, *flags = sys.argv[1:]
+start_api_server = services.start_api_server
+
+
+def start_quiet_api_server(*args, **kwargs):
+    """The server asks the cloud metadata addresses where it is, unless its home folder has a
+    bootstrap file. So it alone gets a home of its own."""
+    Path(state, "ray_bootstrap_config.yaml").write_text("{}")
+    token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
+    with mock.patch.dict(os.environ, HOME=state, RAY_AUTH_TOKEN_PATH=token):
+        return start_api_server(*args, **kwargs)
+
+
+ensure_token_if_auth_enabled()  # `ray job submit` finds it where Ray keeps it.
+services.start_api_server = start_quiet_api_server
+start(["--head", "--block", "--disable-usage-stats", "--dashboard-host=127.0.0.1", *flags])

@@ -1,0 +1,59 @@
+# One run on a cluster of its own. A retry builds a new cluster, and the same command resumes.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: actwise-base
+spec:
+  entrypoint: >-
+    python /opt/actwise/jobs/pretrain.py --config /opt/actwise/jobs/configs/base-35m.yaml
+    --data /shared/shards --out /shared/runs/base-35m --workers 8
+  backoffLimit: 5 # Also covers the loss of the head.
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions:
+      mode: token
+    headGroupSpec:
+      rayStartParams:
+        num-cpus: "0" # The head runs the driver, and no worker.
+      template:
+        spec:
+          securityContext: {fsGroup: 1000}
+          containers:
+            - name: ray-head
+              image: actwise:latest
+              env:
+                - {name: MLFLOW_TRACKING_URI, value: "http://actwise-mlflow:5000"}
+                - {name: MLFLOW_TRACKING_USERNAME, value: admin}
+                - name: MLFLOW_TRACKING_PASSWORD
+                  valueFrom:
+                    secretKeyRef: {name: actwise-mlflow, key: password}
+              resources:
+                limits: {cpu: "4", memory: 16Gi}
+              volumeMounts:
+                - {name: shared, mountPath: /shared}
+          volumes:
+            - name: shared
+              persistentVolumeClaim: {claimName: actwise-shared}
+    workerGroupSpecs:
+      - groupName: gpu
+        replicas: 1
+        minReplicas: 1
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: {fsGroup: 1000}
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: ray-worker
+                image: actwise:latest
+                resources:
+                  limits: {cpu: "32", memory: 256Gi, nvidia.com/gpu: "8"}
+                volumeMounts:
+                  - {name: shared, mountPath: /shared}
+            volumes:
+              - name: shared
+                persistentVolumeClaim: {claimName: actwise-shared}

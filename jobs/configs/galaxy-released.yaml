@@ -1,0 +1,11 @@
+# The objective and schedule of GALAXY's released scripts, which have no response selection.
+preset: base
+layout: turn
+epochs: 60
+batch: 256
+lr: 1.0e-5
+warmup: 0.1
+dropout: 0.3
+loss:
+  selection: 0
+  kl: 5

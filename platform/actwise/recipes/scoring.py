@@ -1,0 +1,48 @@
+"""Held-out figures. Validation during a run and `evaluate` after it share this pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from actwise.batches.sampling import Split
+from actwise.recipes.base import Compute, MicroBatch, Recipe
+
+_PICKS_AT_ONCE = 256  # Bounds memory when a whole split is scored.
+
+
+def held_out_batches(
+    model: Recipe, split: Split, examples: int, compute: Compute, rank: int = 0, ranks: int = 1
+) -> Iterator[MicroBatch]:
+    """The same replies and negatives for every run, seed, layout and number of workers."""
+    picks = split.share(split.held_out(examples), rank, ranks, shared=True)
+    for first in range(0, len(picks), _PICKS_AT_ONCE):
+        excerpts = split.read(picks[first : first + _PICKS_AT_ONCE], draw=0)
+        yield from model.micro_batches(excerpts, compute, training=False)
+
+
+def add_up(parts: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    totals: dict[str, Tensor] = {}
+    for sums in parts:
+        for name, value in sums.items():
+            totals[name] = totals.get(name, 0) + value.detach().float()
+    return totals
+
+
+def figures(model: Recipe, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, Any]:
+    return {"loss": float(model.objective(sums, counts)), **model.scores(sums, counts)}
+
+
+@torch.no_grad()
+def score(model: Recipe, split: Split, examples: int, compute: Compute) -> dict[str, Any]:
+    model.eval()
+    counts: Counter[str] = Counter()
+    parts = []
+    for batch in held_out_batches(model, split, examples, compute):
+        counts.update(batch.counts)
+        parts.append(model(batch, compute.precision))
+    return figures(model, add_up(parts), counts) | {"examples": counts["examples"]}

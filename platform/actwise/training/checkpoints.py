@@ -1,0 +1,103 @@
+"""A run's checkpoints. Each is a model folder plus Adam's state, whole and unpartitioned.
+
+A checkpoint exists once its record does. That is written last, and holds the files' checksums.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from actwise.errors import UserError
+from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
+from actwise.shards.format import checksum
+from actwise.storage import Location
+
+FORMAT_VERSION = 1
+RECORD, OPTIMIZER = "checkpoint.json", "optimizer.safetensors"
+MODEL_FILES = (WEIGHTS, TOKENIZER, SPEC)
+"""In the order of writing: a folder is a model once it has its spec."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    skipped: int = 0
+    """Steps that were not applied, so Adam has counted `step - skipped`."""
+    skipped_in_a_row: int = 0
+    validation: dict[str, Any] | None = None
+    error: float | None = None
+    """The validation figure that ranks models. Lower is better."""
+    checksums: dict[str, str] = field(default_factory=dict)
+
+
+class Checkpoints:
+    def __init__(self, run: Location) -> None:
+        self.root = run / "checkpoints"
+
+    def folder(self, checkpoint: Checkpoint) -> Location:
+        return self.root / f"step-{checkpoint.step:09d}"
+
+    def published(self) -> list[Checkpoint]:
+        """Oldest first."""
+        return [found for folder in self.root.children() if (found := _read(folder))]
+
+    def best(self) -> Checkpoint | None:
+        ranked = [found for found in self.published() if found.error is not None]
+        return min(ranked, key=lambda found: found.error or 0.0, default=None)
+
+    def latest_whole(self, say: Callable[[str], None]) -> Checkpoint | None:
+        """The checkpoint to resume from. Damaged later ones are withdrawn."""
+        for folder in reversed(self.root.children()):
+            if (folder / RECORD).exists() and (found := self._if_whole(folder, say)):
+                return found
+        return None
+
+    def best_whole(self, say: Callable[[str], None]) -> Checkpoint | None:
+        while best := self.best():
+            if self._if_whole(self.folder(best), say):
+                return best
+        return self.latest_whole(say)
+
+    def save(
+        self, checkpoint: Checkpoint, files: Mapping[str, bytes], fence: Callable[[], None]
+    ) -> None:
+        """`fence` raises if this job may no longer write the run."""
+        fence()
+        folder = self.folder(checkpoint)
+        folder.remove()
+        for name, content in files.items():
+            (folder / name).write(content)
+        fields = dataclasses.asdict(checkpoint)
+        fields["checksums"] = {name: checksum(content) for name, content in files.items()}
+        fence()
+        (folder / RECORD).write_record(FORMAT_VERSION, fields)
+
+    def prune(self, keep: int) -> None:
+        kept = [found for found in (*self.published()[-keep:], self.best()) if found]
+        names = {self.folder(found).name for found in kept}
+        for folder in self.root.children():
+            if folder.name.startswith("step-") and folder.name not in names:
+                (folder / RECORD).remove()
+                folder.remove()
+
+    def _if_whole(self, folder: Location, say: Callable[[str], None]) -> Checkpoint | None:
+        found = _read(folder)
+        if found and all(
+            (folder / name).exists() and checksum((folder / name).read()) == expected
+            for name, expected in found.checksums.items()
+        ):
+            return found
+        say(f"{folder} is damaged, so an earlier state takes its place.")
+        (folder / RECORD).remove()
+        return None
+
+
+def _read(folder: Location) -> Checkpoint | None:
+    try:
+        (folder / RECORD).read_json()
+    except (FileNotFoundError, NotADirectoryError, UserError):
+        return None
+    return Checkpoint(**(folder / RECORD).read_record(FORMAT_VERSION))

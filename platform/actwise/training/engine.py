@@ -1,0 +1,174 @@
+"""The model under DeepSpeed: one update, and its state free of the stage and worker count."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from deepspeed import utils as zero_state
+from torch import Tensor, nn
+
+from actwise.recipes.base import Compute, MicroBatch, Recipe
+from actwise.recipes.scoring import add_up
+from actwise.training.config import PretrainConfig
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+Totals = tuple[dict[str, Tensor], dict[str, int]]
+"""Sums and counts over all ranks."""
+
+
+class Engine:
+    """Every rank must make the same calls. Weights stay fp32; bf16 is the model's autocast."""
+
+    def __init__(self, model: Recipe, config: PretrainConfig, compute: Compute) -> None:
+        self.model, self.compute = model, compute
+        self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+        # One worker has nothing to partition, and ZeRO would only copy its gradients about.
+        self.stage = config.zero if self.ranks > 1 else 0
+        self._idle = model.idle_batch(compute)
+        self._adam = torch.optim.AdamW(
+            model.to(compute.device).parameters(),
+            eps=1e-6,
+            weight_decay=config.weight_decay,
+            fused=True,
+        )
+        # Its absence spares users a compiler and a minute's wait. Gloo does the same work.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        self._engine, *_ = deepspeed.initialize(
+            model=model, optimizer=self._adam, config=_settings(self.stage, config.clip)
+        )
+        assert compute.device.type == "cpu" or self._engine.device == compute.device
+        self._engine.enable_backward_allreduce = self.ranks > 1
+        if self.stage == 0:
+            self._adam.register_step_pre_hook(self._skip_if_not_finite)
+        if self.stage == 3:  # The vocabulary head reads this table outside its own module.
+            deepspeed.zero.register_external_parameter(model, model.stack.tokens.weight)
+
+    def update(self, batches: Sequence[MicroBatch], lr: float) -> tuple[Totals, float]:
+        """One optimiser step, and its gradient norm. If that is not finite, nothing changed."""
+        self._engine.train()
+        counts, padded = self._agree_on(batches, in_step=self.stage >= 2)
+        parts = []
+        for batch in padded:
+            sums = self._engine(batch, self.compute.precision)
+            # DeepSpeed takes the mean over ranks, and the counts are already global.
+            scale = 0 if batch is self._idle else self.ranks
+            self._engine.backward(self.model.objective(sums, counts) * scale)
+            parts.append({name: value.detach() * bool(scale) for name, value in sums.items()})
+        for group in self._adam.param_groups:
+            group["lr"] = lr
+        skipped = self._engine.skipped_steps
+        self._engine.step()
+        applied = self._engine.skipped_steps == skipped
+        norm = float(self._engine.get_global_grad_norm()) if applied else math.nan
+        return (self._sum_over_ranks(add_up(parts)), counts), norm
+
+    @torch.no_grad()
+    def measure(self, batches: Sequence[MicroBatch]) -> Totals:
+        self._engine.eval()
+        counts, padded = self._agree_on(batches, in_step=self.stage == 3)
+        outputs = ((self._engine(batch, self.compute.precision), batch) for batch in padded)
+        sums = add_up(
+            {name: value * (batch is not self._idle) for name, value in part.items()}
+            for part, batch in outputs
+        )
+        return self._sum_over_ranks(sums), counts
+
+    def most(self, *values: float) -> list[float]:
+        """Each value's maximum over the ranks."""
+        return [max(column) for column in zip(*self._from_each_rank(values))]
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Copies of the whole weights and Adam moments on rank 0, and nothing on the others."""
+        weights: dict[str, Tensor] = {}
+        moments: dict[str, Tensor] = {}
+        for name, weight in self.model.named_parameters():
+            whole, *rest = (t.detach() for t in self._whole(weight))
+            if self.rank == 0:
+                weights[name] = whole.to("cpu", copy=True)
+                moments |= {f"{name}/{k}": t.to("cpu", copy=True) for k, t in zip(_MOMENTS, rest)}
+        return weights, moments
+
+    def restore(self, moments: Mapping[str, Tensor], steps: int) -> None:
+        """Set Adam's state. The weights were set before DeepSpeed partitioned them."""
+        self.update([], lr=0.0)  # Adam and ZeRO allocate their state in the first step.
+        for name, weight in self.model.named_parameters():
+            for key in _MOMENTS:
+                self._set_moment(weight, key, moments[f"{name}/{key}"].to(self.compute.device))
+        for state in self._adam.state.values():
+            state["step"].fill_(steps)
+
+    def close(self) -> None:
+        self._engine.destroy()
+
+    def _whole(self, weight: nn.Parameter) -> Iterator[Tensor]:
+        if self.stage == 0:
+            yield from (weight, *(self._adam.state[weight][key] for key in _MOMENTS))
+            return
+        yield zero_state.safe_get_full_fp32_param(weight)
+        for key in _MOMENTS:
+            yield zero_state.safe_get_full_optimizer_state(weight, key)
+
+    def _set_moment(self, weight: nn.Parameter, key: str, whole: Tensor) -> None:
+        if self.stage == 0:
+            self._adam.state[weight][key].copy_(whole)
+        elif self.stage < 3:
+            zero_state.safe_set_full_optimizer_state(weight, whole, key)
+        else:  # DeepSpeed's setter for whole tensors fails where ranks do not divide their size.
+            parts = F.pad(whole.flatten(), (0, -whole.numel() % self.ranks)).view(self.ranks, -1)
+            zero_state.safe_set_local_optimizer_state(weight, parts[self.rank], key)
+
+    def _agree_on(
+        self, batches: Sequence[MicroBatch], in_step: bool
+    ) -> tuple[dict[str, int], list[MicroBatch]]:
+        """Global counts, and as many micro-batches as the others have if all must keep in step."""
+        own: Counter[str] = Counter()
+        for batch in batches:
+            own.update(batch.counts)
+        names = list(self._idle.counts)
+        lengths, *columns = zip(*self._from_each_rank([len(batches), *(own[n] for n in names)]))
+        idle = int(max(lengths) - len(batches) if in_step else 0) or int(not batches)
+        counts = {name: int(sum(column)) for name, column in zip(names, columns)}
+        return counts, [*batches, *[self._idle] * idle]
+
+    def _from_each_rank(self, values: Sequence[float]) -> list[list[float]]:
+        if self.ranks == 1:
+            return [list(values)]
+        own = torch.tensor(values, dtype=torch.float64, device=self.compute.device)
+        table = [torch.empty_like(own) for _ in range(self.ranks)]
+        dist.all_gather(table, own)
+        rows: list[list[float]] = torch.stack(table).tolist()
+        return rows
+
+    def _sum_over_ranks(self, sums: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        flat = torch.cat([value.flatten() for value in sums.values()])
+        if self.ranks > 1:
+            dist.all_reduce(flat)
+        parts = flat.cpu().split([value.numel() for value in sums.values()])
+        return {name: part.view_as(value) for (name, value), part in zip(sums.items(), parts)}
+
+    def _skip_if_not_finite(self, adam: Any, *_: Any) -> None:
+        """ZeRO skips such a step by itself. Without it, fused Adam does when it has this flag."""
+        adam.found_inf = (~self._engine.get_global_grad_norm().isfinite()).float().squeeze()
+
+
+def _settings(stage: int, clip: float) -> dict[str, Any]:
+    bucket = 1 << 24  # The default of 5e8 allocates 2 GB whatever the model's size.
+    return {
+        "train_micro_batch_size_per_gpu": 1,
+        "managed_gradient_accumulation": False,  # The number of micro-batches varies by step.
+        "gradient_clipping": clip,
+        "zero_optimization": {
+            "stage": stage,
+            "overlap_comm": False,  # With torch.compile it has given NaN (DeepSpeed issue 8061).
+            "reduce_bucket_size": bucket,
+            "allgather_bucket_size": bucket,
+        },
+        "timers": {"throughput": {"enabled": False}},  # They synchronise the device.
+    }

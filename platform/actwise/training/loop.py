@@ -1,0 +1,169 @@
+"""The training loop: step, validate, log, save. It needs a process group, but not Ray."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from actwise.errors import UserError
+from actwise.model.devices import peak_memory_gb
+from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
+from actwise.recipes.samples import sample_replies
+from actwise.recipes.stored import load_model
+from actwise.tracking.metrics import MetricsWriter, Row
+from actwise.training.checkpoints import MODEL_FILES, OPTIMIZER, Checkpoint, Checkpoints
+from actwise.training.job import Job, Supervisor
+from actwise.training.lease import check_owner
+from actwise.training.run import MODEL
+from actwise.training.worker import Worker
+
+MOST_SKIPS_IN_A_ROW = 5
+
+
+def train(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str, Any] | None:
+    """Take the run from its latest checkpoint to its end. Rank 0 returns what came of it,
+    unless the run was stopped first."""
+    checkpoints = Checkpoints(job.run)
+    leads = dist.get_rank() == 0
+    found = [checkpoints.latest_whole(supervisor.say) if leads else None]
+    dist.broadcast_object_list(found)
+    if leads and found[0]:
+        supervisor.say(f"Resuming after step {found[0].step}.")
+    worker = Worker(job, device, found[0], supervisor)
+    with ExitStack() as exits:
+        exits.callback(worker.engine.close)
+        loop = _Loop(worker, found[0] or Checkpoint(step=0), supervisor, exits)
+        finished = loop.run()
+        loop.wait_for_saving()
+    return _publish_best(worker, checkpoints, supervisor) if finished and leads else None
+
+
+class _Loop:
+    def __init__(
+        self, worker: Worker, start: Checkpoint, supervisor: Supervisor, exits: ExitStack
+    ) -> None:
+        self.worker, self.job, self.supervisor = worker, worker.job, supervisor
+        self.state = start
+        self.checkpoints = Checkpoints(self.job.run)
+        self.fence = functools.partial(check_owner, self.job.run, self.job.owner)
+        self.saver = exits.enter_context(ThreadPoolExecutor(1))
+        self.saving: Future[None] | None = None
+        self.saved_step, self.saved_at = start.step, time.monotonic()
+        self.metrics: MetricsWriter | None = None
+        self.least_error = math.inf
+        if worker.engine.rank == 0:
+            self.fence()
+            self.metrics = exits.enter_context(closing(MetricsWriter(self.job.run, start.step)))
+            if (best := self.checkpoints.best()) and best.error is not None:
+                self.least_error = best.error
+
+    def run(self) -> bool:
+        config, first = self.job.config, self.state.step + 1
+        assert config.valid_every
+        for row in self.worker.steps(first):
+            step, last = row["step"], row["step"] == self.job.steps
+            self._count(step, applied=math.isfinite(row["grad_norm"]))
+            improved = (last or step % config.valid_every == 0) and self._validate(row)
+            if self.metrics:
+                row |= {"skipped_steps": self.state.skipped, "restarts": self.supervisor.restarts}
+                self.metrics.write(row | {"warming_up": int(step == first), "time": time.time()})
+            if self.saving and self.saving.done():
+                self.wait_for_saving()
+            overdue = time.monotonic() - self.saved_at > 60 * config.checkpoint_minutes
+            counted = config.checkpoint_every is not None and step % config.checkpoint_every == 0
+            leads = self.metrics is not None
+            stop, due = self.worker.engine.most(
+                leads and self.supervisor.stop_requested(), leads and (improved or overdue)
+            )
+            if stop or due or counted or last:
+                self._save(self.state)
+            if stop and not last:
+                return False
+        return True
+
+    def wait_for_saving(self) -> None:
+        if self.saving:
+            self.saving.result()
+            self.saving = None
+
+    def _count(self, step: int, applied: bool) -> None:
+        in_a_row = 0 if applied else self.state.skipped_in_a_row + 1
+        self.state = Checkpoint(step, self.state.skipped + (not applied), in_a_row)
+        if in_a_row >= MOST_SKIPS_IN_A_ROW:  # Skipped steps changed nothing: this state is theirs.
+            good = Checkpoint(step - in_a_row, self.state.skipped - in_a_row)
+            if good.step > self.saved_step:
+                self._save(good)
+                self.wait_for_saving()
+            self.worker.engine.most(0)  # No rank may end the job while rank 0 is still saving.
+            raise UserError(
+                f"The gradient was not finite in {in_a_row} steps in a row, so the run stopped as "
+                f"it was after step {good.step}. Start a new run with a lower --lr."
+            )
+
+    def _validate(self, row: Row) -> bool:
+        """Add validation to a step's metrics, and say whether this is the best model so far."""
+        config = self.job.config
+        figures = self.worker.validate(config.valid_examples)
+        row |= {f"valid/{name}": value for name, value in figures.items()}
+        error = figures[config.best_by]
+        if error is None or not math.isfinite(error):
+            return False
+        error *= 1 if config.best_by in ("loss", "token_nll") else -1
+        self.state = dataclasses.replace(self.state, validation=figures, error=error)
+        improved, self.least_error = error < self.least_error, min(error, self.least_error)
+        return bool(improved)
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.step == checkpoint.skipped:  # Nothing has been learned, and Adam has no state.
+            return
+        self.wait_for_saving()
+        state = self.worker.engine.state()
+        self.saved_step, self.saved_at = checkpoint.step, time.monotonic()
+        if self.metrics:
+            self.metrics.flush()  # So that no checkpoint is ever ahead of the metrics.
+            self.saving = self.saver.submit(self._write, checkpoint, *state)
+
+    def _write(
+        self, checkpoint: Checkpoint, weights: dict[str, Tensor], moments: dict[str, Tensor]
+    ) -> None:
+        files = {
+            WEIGHTS: safetensors.torch.save(weights),
+            OPTIMIZER: safetensors.torch.save(moments),
+            TOKENIZER: (self.job.shards[0] / TOKENIZER).read(),
+            SPEC: self.job.spec.to_json(),
+        }
+        self.checkpoints.save(checkpoint, files, self.fence)
+        self.supervisor.saved()
+        self.checkpoints.prune(self.job.config.keep_checkpoints)
+
+
+def _publish_best(
+    worker: Worker, checkpoints: Checkpoints, supervisor: Supervisor
+) -> dict[str, Any]:
+    job = worker.job
+    best = checkpoints.best_whole(supervisor.say)
+    if best is None:
+        raise UserError("No step had a finite gradient, so there is no model. Lower --lr.")
+    check_owner(job.run, job.owner)
+    for name in MODEL_FILES:
+        (job.run / MODEL / name).write((checkpoints.folder(best) / name).read())
+    model = load_model(job.run / MODEL)
+    return {
+        "best_step": best.step,
+        **{f"valid/{name}": value for name, value in (best.validation or {}).items()},
+        "workers": worker.engine.ranks,
+        "device": worker.compute.device.type,
+        "precision": worker.compute.precision,
+        "peak_memory_gb": peak_memory_gb(worker.compute.device),
+        "samples": sample_replies(model, worker.valid, worker.tokenizer),
+    }

@@ -1,0 +1,115 @@
+"""The life of one Ray Train worker: join the others, train, and say what went wrong."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import faulthandler
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import ray
+import ray.train
+from ray.train.collective import broadcast_from_rank_zero
+
+from actwise.errors import UserError
+from actwise.training.job import Job
+
+if TYPE_CHECKING:
+    import torch
+
+_POLL_SECONDS = 0.5
+
+
+def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
+    leads = ray.train.get_context().get_world_rank() == 0
+    restarts = broadcast_from_rank_zero([ray.get(mailbox.starting.remote())] if leads else None)[0]
+    if restarts is None:  # Ray Train restarts after any error. This is how a job declines.
+        return None
+    timeout = 60 * job.config.timeout_minutes
+    try:
+        with _RemoteSupervisor(mailbox, restarts, timeout, leads) as line, joined(timeout) as device:
+            from actwise.training.forecast import forecast
+            from actwise.training.loop import train
+
+            return (forecast if job.config.dry_run else train)(job, device, line)
+    except Exception as error:
+        if message := lasting_cause(error, job):
+            ray.get(mailbox.fail.remote(message))
+        else:
+            ray.get(mailbox.note_error.remote(f"{error!r:.200}"))
+        raise
+
+
+def lasting_cause(error: Exception, job: Job) -> str | None:
+    """A message for an error that a restart would only repeat."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk that holds {job.run} is full. Free some space, and run this command again."
+    texts = ("out of memory", "can't allocate memory")
+    if isinstance(error, MemoryError) or any(text in str(error) for text in texts):
+        return (
+            "A worker ran out of memory. Run this command again with a lower --micro_tokens, such "
+            "as 1024: it does not change the result. With several workers, a higher --zero helps too."
+        )
+    return None
+
+
+@contextlib.contextmanager
+def joined(timeout_seconds: float) -> Iterator[torch.device]:
+    """Form the process group of a Ray Train run.
+
+    Ray's own Torch backend would have its store listen on every interface, and would import
+    torch in the driver and the controller too.
+    """
+    from actwise.training.group import process_group
+
+    context = ray.train.get_context()
+    rank, ranks = context.get_world_rank(), context.get_world_size()
+    card = None
+    if ray.get_gpu_ids():
+        from ray.train.torch import get_device
+
+        card = get_device().index
+    address = ray.util.get_node_ip_address()
+    with process_group(address, card, timeout_seconds, rank, ranks, broadcast_from_rank_zero) as device:
+        yield device
+
+
+class _RemoteSupervisor:
+    def __init__(self, mailbox: Any, restarts: int, timeout_seconds: float, leads: bool) -> None:
+        self.restarts = restarts
+        self._mailbox, self._timeout_seconds = mailbox, timeout_seconds
+        self._stop = False
+        self._done = threading.Event()
+        if leads:
+            threading.Thread(target=self._poll, daemon=True).start()
+
+    def __enter__(self) -> _RemoteSupervisor:
+        self.alive()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        faulthandler.cancel_dump_traceback_later()
+
+    def alive(self) -> None:
+        """If this is not called again in time, log every stack and exit, so that Ray restarts."""
+        faulthandler.dump_traceback_later(self._timeout_seconds, file=sys.__stderr__ or 2, exit=True)
+
+    def say(self, text: str) -> None:
+        self._mailbox.say.remote(text)
+
+    def saved(self) -> None:
+        self._mailbox.saved.remote()
+
+    def stop_requested(self) -> bool:
+        return self._stop
+
+    def _poll(self) -> None:
+        with contextlib.suppress(ray.exceptions.RayError):
+            while not self._done.wait(_POLL_SECONDS):
+                self._stop = ray.get(self._mailbox.stop_requested.remote())

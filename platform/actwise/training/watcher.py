@@ -1,0 +1,22 @@
+"""How a caller follows a job."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from actwise.storage import Location
+    from actwise.tracking.metrics import Row
+
+
+class Watcher:
+    """Hears of a job's progress. Override what you need."""
+
+    def say(self, text: str) -> None:
+        """A message for the user."""
+
+    def log_to(self, log: Location) -> None:
+        """Where the libraries' output belongs."""
+
+    def step(self, row: Row, steps: int) -> None:
+        """A new line of `metrics.jsonl`."""

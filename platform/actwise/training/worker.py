@@ -1,0 +1,119 @@
+"""One rank's model, data and engine, and the step that they take together."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from actwise.batches.hashing import mix
+from actwise.batches.sampling import Sampler, Split
+from actwise.model.bert import load_bert
+from actwise.model.devices import ceiling_flops
+from actwise.model.spec import TOKENIZER, WEIGHTS
+from actwise.recipes.base import MicroBatch
+from actwise.recipes.fitting import fit_compute
+from actwise.recipes.scoring import figures, held_out_batches
+from actwise.recipes.stored import RECIPES
+from actwise.shards.reading import Shards
+from actwise.shards.tokenizer import read_tokenizer
+from actwise.tracking.metrics import Row
+from actwise.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
+from actwise.training.engine import Engine
+from actwise.training.job import Job, Supervisor, mixture
+
+_STEPS_WORTH_COMPILING = 2000
+
+
+class Worker:
+    def __init__(
+        self, job: Job, device: torch.device, start: Checkpoint | None, supervisor: Supervisor
+    ) -> None:
+        self.job, config = job, job.config
+        shards = Shards(job.shards)
+        self.sampler = Sampler(shards, mixture(config))
+        self.valid = Split(shards, "valid")
+        self.tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
+
+        torch.manual_seed(config.seed)
+        recipe = RECIPES[config.recipe]
+        model = self.model = recipe(job.spec, config.loss.model_dump(), config.dropout or 0.0)
+        folder = start and Checkpoints(job.run).folder(start)
+        if folder:
+            model.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read()))
+        else:
+            stored = safetensors.torch.load(job.backbone_weights.read())
+            load_bert(model.stack, stored, self.tokenizer.token_to_id("[CLS]") or 0)
+        model.register_forward_pre_hook(lambda *_: supervisor.alive())
+        worth_it = device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and config.zero < 3
+        if worth_it if config.compile is None else config.compile:
+            model.stack.compile_layers()
+
+        self.compute = fit_compute(model, device, config.precision, config.micro_tokens)
+        self.peak_flops = 1e12 * (config.peak_tflops or 0) or ceiling_flops(
+            device, self.compute.precision
+        )
+        self.engine = Engine(model, config, self.compute)
+        if start and folder:
+            moments = safetensors.torch.load((folder / OPTIMIZER).read())
+            self.engine.restore(moments, start.step - start.skipped)
+
+    def steps(self, first: int) -> Iterator[Row]:
+        """Train, and yield each step's metrics. The next batch is packed during the step."""
+        config, engine = self.job.config, self.engine
+        with ThreadPoolExecutor(1, initializer=self._use_device) as loader:
+            upcoming = loader.submit(self._load, first)
+            for step in range(first, self.job.steps + 1):
+                began = time.perf_counter()
+                batches = upcoming.result()
+                waited = time.perf_counter() - began
+                upcoming = loader.submit(self._load, step + 1)
+                torch.manual_seed(int(mix(step, config.seed, engine.rank)[0]))
+                lr = self.learning_rate(step)
+                (sums, counts), norm = engine.update(batches, lr)
+                seconds = time.perf_counter() - began
+                means = {name: float(sums[name]) / counts[name] for name in sums if counts[name]}
+                yield {
+                    "step": step,
+                    "loss": float(self.model.objective(sums, counts)),
+                    **{f"loss/{name}": means.pop(name, 0.0) for name in self.model.losses},
+                    **means,
+                    "grad_norm": norm,
+                    "lr": lr,
+                    "examples": counts["examples"],
+                    "seconds": seconds,
+                    "examples_per_second": counts["examples"] / seconds,
+                    "tokens_per_second": counts["tokens"] / seconds,
+                    "utilization": counts["flops"] / seconds / self.peak_flops / engine.ranks,
+                    "data_wait_seconds": waited,
+                }
+
+    def learning_rate(self, step: int) -> float:
+        """Linear up, then linear down. Neither the first step nor the last is wasted at 0."""
+        config, steps = self.job.config, self.job.steps
+        assert config.lr
+        warmup = max(1, math.ceil(config.warmup * steps))
+        return config.lr * min(step / warmup, (steps + 1 - step) / (steps + 1 - warmup))
+
+    def validate(self, examples: int) -> dict[str, Any]:
+        engine = self.engine
+        batches = held_out_batches(
+            self.model, self.valid, examples, self.compute, engine.rank, engine.ranks
+        )
+        return figures(self.model, *engine.measure(list(batches)))
+
+    def _load(self, step: int) -> list[MicroBatch]:
+        split, engine = self.sampler.split, self.engine
+        picks = self.sampler.picks(step)
+        mine = split.share(picks, engine.rank, engine.ranks, self.model.layout.shares_history)
+        draw = step if self.model.views(training=True).selection else None
+        return self.model.micro_batches(split.read(mine, draw), self.compute)
+
+    def _use_device(self) -> None:
+        if self.compute.device.type == "cuda":  # Or pinning would open a context on card 0.
+            torch.cuda.set_device(self.compute.device)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch.testing import assert_close
+
+from actwise.batches.packing import SLOT, Segment, pack
+from actwise.errors import UserError
+from actwise.model import backbone, budget
+from actwise.model.bert import load_bert
+from actwise.model.devices import to_device
+from actwise.model.dropout import dropout
+from actwise.model.spec import ModelSpec, Shape
+from actwise.model.stack import Stack
+from actwise.recipes.base import Compute
+from actwise.recipes.galaxy import Galaxy
+from actwise.training.config import PRESETS
+from tests import toys
+
+BASE = Shape(30522, 768, 12, 12, 3072)
+
+
+def test_real_bert_weights_give_the_states_that_transformers_gives():
+    import safetensors.torch
+
+    name = PRESETS["tiny"]["backbone"]
+    stack = Stack(ModelSpec("galaxy", "turn", backbone.read_shape(name), [], 1, 2, ""))
+    load_bert(stack, safetensors.torch.load_file(backbone.fetch(name, "model.safetensors")), 101)
+    torch.nn.init.zeros_(stack.turns.weight)
+    tokens = np.array([SLOT, 2054, 2154, 1029])
+    packed = pack([[Segment(tokens, read="all")]], ["all"], 16)
+    found = stack(to_device(packed, torch.device("cpu")))["all"]
+    bert = transformers.BertModel.from_pretrained(name)
+    expected = bert(torch.tensor([[101, *tokens[1:]]])).last_hidden_state[0]
+    assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_base_size_has_galaxys_parameters_and_a_selection_head():
+    with torch.device("meta"):
+        model = Galaxy(ModelSpec("galaxy", "turn", BASE, toys.ACTS, 1, 2, ""))
+    assert sum(weight.numel() for weight in model.parameters()) == 108_920_084 + 769
+
+
+def test_a_backbone_of_another_kind_is_refused(tmp_path):
+    transformers.GPT2Config().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="gpt2"):
+        backbone.read_shape(str(tmp_path))
+
+
+@pytest.mark.parametrize("size", [200_000, 5_000_000])
+def test_dropout_masks_have_the_rate_and_are_independent(size):
+    torch.manual_seed(0)
+    first, second = (dropout(torch.ones(size), 0.3) for _ in range(2))
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert first.mean().item() == pytest.approx(1, abs=0.01)
+    for pair in ([first, second], first.chunk(2)):
+        assert abs(torch.corrcoef(torch.stack(pair))[0, 1]) < 0.02
+
+
+def test_the_gpu_budget_grows_with_the_card_and_shrinks_in_fp32():
+    small, large = (budget.gpu_tokens(BASE, 110e6, gb * 10**9, "bf16") for gb in (16, 80))
+    assert 1024 <= budget.gpu_tokens(BASE, 110e6, 16 * 10**9, "fp32") < small < large
+
+
+@pytest.mark.parametrize("layout", ["turn", "dialog"])
+def test_a_step_reads_no_value_back_from_its_device(layout):
+    """Meta tensors hold no values, so whatever would make a host wait for a GPU raises here."""
+    device = torch.device("meta")
+    model = toys.model(layout, dropout=0.1).to(device)
+    for batch in model.micro_batches(toys.excerpts(), Compute(device)):
+        sums = model.sums(model.stack(batch.pack, model.dropout), batch.targets)
+        model.objective(sums, batch.counts).backward()
+    assert all(weight.grad.is_meta for weight in model.parameters())
+
+
+def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    stack = toys.model("turn").stack
+    packed = pack([[Segment(np.arange(3, 8), sees=16, read="a"), Segment(np.arange(11), sees=16)]], ["a"], 16)
+    packed = to_device(packed, torch.device("cpu"))
+    with FlopCounterMode(display=False) as counter:
+        stack(packed, 0.1)["a"].sum().backward()
+    assert stack.flops(packed, predicted_tokens=0) == counter.get_total_flops()
