@@ -75,7 +75,9 @@ class Manifest:
         return cls(**fields | {"files": [ShardFile(**file) for file in fields["files"]]})
 
     def write(self, folder: Location) -> None:
-        (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION} | dataclasses.asdict(self))
+        (folder / MANIFEST).write_json(
+            {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -86,3 +88,10 @@ class Manifest:
 
 def checksum(content: bytes | memoryview | pa.Buffer) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def to_bytes(batch: pa.RecordBatch) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()

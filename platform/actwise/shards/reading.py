@@ -112,3 +112,11 @@ def _copy_to_node(source: Location, file: ShardFile) -> Location:
 
 def _damaged(source: Location) -> UserError:
     return UserError(f"{source} is missing, or differs from its manifest. Ingest the corpus again.")
+
+
+def verify(folder: Location) -> None:
+    """Read every file of a shard set and compare it with its checksum."""
+    for file in Manifest.read(folder).files:
+        source = folder / file.name
+        if not source.exists() or checksum(source.read()) != file.checksum:
+            raise _damaged(source)

@@ -1,0 +1,179 @@
+"""Many dialogs as Arrow columns: the form that every step after reading works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+from actwise.corpus.dialog import Dialog, Faults, Malformed, split_code
+from actwise.corpus.files import File
+
+Array = NDArray[Any]
+BLOCK_MESSAGES = 2**16
+ACT_NAMES = pa.list_(pa.string())
+
+
+@dataclass(frozen=True)
+class Block:
+    dialogs: pa.RecordBatch
+    """file, line, split, mapping and thread."""
+    sizes: Array
+    """The number of messages in each dialog."""
+    messages: pa.RecordBatch
+    """speaker, text, acts and learn, dialog after dialog."""
+
+    @classmethod
+    def of(
+        cls,
+        files: pa.Array,
+        sizes: Array,
+        messages: dict[str, pa.Array],
+        lines: Sequence[int] | Array,
+        splits: Sequence[int] | Array,
+        mappings: Sequence[str | None] | None = None,
+        threads: Sequence[str | None] | pa.Array | None = None,
+    ) -> Block:
+        nothing = pa.nulls(len(sizes), pa.string())
+        dialogs = {
+            "file": files,
+            "line": pa.array(lines, pa.int64()),
+            "split": pa.array(splits, pa.uint8()),
+            "mapping": nothing if mappings is None else pa.array(mappings, pa.string()),
+            "thread": nothing if threads is None else pa.array(threads, pa.string()),
+        }
+        columns = {name: messages[name] for name in ("speaker", "text", "acts", "learn")}
+        return cls(pa.record_batch(dialogs), sizes, pa.record_batch(columns))
+
+    @property
+    def owners(self) -> Array:
+        """The dialog of each message."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def place(self, dialog: int) -> str:
+        return f"{self.dialogs['file'][dialog]}, line {self.dialogs['line'][dialog]}"
+
+    def keeping(self, wanted: Array) -> Block:
+        """The same dialogs with only these messages."""
+        if wanted.all():
+            return self
+        sizes = np.bincount(self.owners[wanted], minlength=len(self.sizes))
+        return Block(self.dialogs, sizes, self.messages.filter(wanted))
+
+
+def offsets(sizes: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+
+
+def flags(column: pa.Array) -> Array:
+    return np.asarray(column.to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def distinct(column: pa.Array) -> tuple[list[Any], Array]:
+    """A column's distinct values, and the index among them of each row."""
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
+def hashes(column: pa.Array) -> Array:
+    encoded = pc.dictionary_encode(column)
+    return hash_all(encoded.dictionary.cast(pa.binary()).to_pylist())[encoded.indices.to_numpy()]
+
+
+def hash_all(texts: Iterable[bytes]) -> Array:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64)
+
+
+def joined(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Small blocks put together, so that a folder of tiny files is as quick as one file."""
+    waiting: list[Block] = []
+    count = 0
+    for block in blocks:
+        waiting.append(block)
+        count += len(block.messages) + len(block.dialogs)
+        if count >= 4 * BLOCK_MESSAGES:
+            yield _concatenate(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield _concatenate(waiting)
+
+
+def blocks_of(
+    dialogs: Iterable[Dialog],
+    file: File,
+    mapping: str | None,
+    place: Callable[[int], str],
+    faults: Faults,
+) -> Iterator[Block]:
+    for run in _runs(dialogs):
+        try:
+            yield _columns(run, file, mapping)
+        except Malformed:  # Values are checked a column at a time; now find whose they were.
+            sound = []
+            for dialog in run:
+                try:
+                    _columns([dialog], file, mapping)
+                    sound.append(dialog)
+                except Malformed as error:
+                    faults.add(f"{place(dialog.line)}: {error}")
+            yield _columns(sound, file, mapping)
+
+
+def _runs(dialogs: Iterable[Dialog]) -> Iterator[list[Dialog]]:
+    run: list[Dialog] = []
+    count = 0
+    for dialog in dialogs:
+        run.append(dialog)
+        count += len(dialog.messages) + 1
+        if count >= BLOCK_MESSAGES:
+            yield run
+            run, count = [], 0
+    if run:
+        yield run
+
+
+def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
+    messages = [message for dialog in dialogs for message in dialog.messages]
+    acts = [message.acts for message in messages]
+    if str in set(map(type, acts)):
+        acts = [[names] if isinstance(names, str) else names for names in acts]
+    columns = {
+        "speaker": _checked([message.speaker for message in messages], "a speaker"),
+        "text": _checked([message.text for message in messages], "a message's text"),
+        "acts": _checked(acts, "an act", ACT_NAMES),
+        "learn": pa.array([message.learn for message in messages], pa.bool_()),
+    }
+    default = file.split
+    return Block.of(
+        pa.repeat(file.name, len(dialogs)),
+        np.array([len(dialog.messages) for dialog in dialogs], np.int64),
+        columns,
+        [dialog.line for dialog in dialogs],
+        [split_code(str(dialog.split)) if dialog.split else default for dialog in dialogs],
+        [dialog.mapping or mapping for dialog in dialogs],
+        [dialog.thread for dialog in dialogs],
+    )
+
+
+def _checked(values: list[Any], what: str, kind: pa.DataType | None = None) -> pa.Array:
+    try:
+        column = pa.array(values, kind or pa.string())
+    except (pa.ArrowException, TypeError):
+        raise Malformed(f"{what} is not a string") from None
+    if not kind and column.null_count:
+        raise Malformed(f"{what} is null")
+    return column
+
+
+def _concatenate(blocks: list[Block]) -> Block:
+    return Block(
+        pa.concat_batches([block.dialogs for block in blocks]),
+        np.concatenate([block.sizes for block in blocks]),
+        pa.concat_batches([block.messages for block in blocks]),
+    )

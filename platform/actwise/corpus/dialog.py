@@ -1,0 +1,74 @@
+"""What readers produce, and how they report a record that they cannot read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from actwise.errors import UserError
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], 0),
+    **dict.fromkeys(["valid", "validation", "validate", "val", "dev"], 1),
+    **dict.fromkeys(["test", "testing"], 2),
+}
+
+
+class Message(Struct, gc=False):
+    speaker: str
+    text: str
+    acts: Sequence[str] | None = None
+    """In the corpus's own names. None or empty is unlabelled."""
+    learn: bool = True
+    """False keeps the message as context only."""
+
+
+class Dialog(Struct, gc=False):
+    messages: list[Message]
+    split: str | None = None
+    """Left out, the file's name or folder decides."""
+    mapping: str | None = None
+    """The act mapping, where it is not the format's."""
+    thread: str | None = None
+    """Dialogs of one thread share turns, so they are held out together."""
+    line: int = 0
+
+
+class Pair(Struct, gc=False):
+    """One example of a format that repeats the context on every line."""
+
+    turns: list[str]
+    """The context, then the reply."""
+    acts: Sequence[str] | None = None
+    learn: Sequence[int] | None = None
+    """The turns to predict, where that is not just the last."""
+
+
+class Malformed(ValueError):
+    """A record that cannot be read. The message gives the cause; the place is added later."""
+
+
+@dataclass
+class Faults:
+    """The malformed records of one job."""
+
+    allowed: int
+    found: list[str] = field(default_factory=list)
+
+    def add(self, *faults: str) -> None:
+        self.found += faults
+        if len(self.found) > self.allowed:
+            beyond = f" That is more than {self.allowed} malformed records." if self.allowed else ""
+            raise UserError(
+                f"{self.found[self.allowed]}.{beyond} Correct it, or pass over up to N such "
+                "records with --allow_errors N."
+            )
+
+
+def split_code(name: str) -> int:
+    try:
+        return SPLIT_NAMES[name.strip().lower()]
+    except KeyError:
+        raise Malformed(f"the split {name[:40]!r} is not train, validation or test") from None

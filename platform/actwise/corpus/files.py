@@ -1,0 +1,112 @@
+"""One input file: its name, its split, and its bytes as UTF-8 however it is compressed."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from actwise.corpus import limits
+from actwise.corpus.dialog import SPLIT_NAMES
+from actwise.errors import UserError
+from actwise.redaction import redact
+from actwise.storage import Location
+
+BOM = b"\xef\xbb\xbf"
+NOT_UTF8 = "the text is not UTF-8; save it so, or name its encoding with --encoding"
+_CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_DAMAGE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+
+
+@dataclass(frozen=True)
+class File:
+    location: Location
+    name: str
+    """As shown to the user. For an archive's member, the path through the archive."""
+    within: str
+    """The end of the path that belongs to the source. Folders above it say nothing of splits."""
+    size: int
+    named: bool = False
+    """Whether the user named this very file, and not a folder, archive or pattern."""
+
+    @property
+    def split(self) -> int:
+        """The split that the file's name gives, or else its nearest folder, or else train."""
+        *folders, name = self.within.lower().split("/")
+        for words in (re.split(r"[^a-z]+", part) for part in [name, *reversed(folders)]):
+            if splits := {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}:
+                return min(splits)
+        return 0
+
+    @property
+    def codec(self) -> str | None:
+        with self.seekable() as raw:
+            magic = raw.read(8)
+        return next((codec for mark, codec in _CODECS.items() if magic.startswith(mark)), None)
+
+    @contextlib.contextmanager
+    def seekable(self) -> Iterator[pa.NativeFile]:
+        """The bytes as stored."""
+        try:
+            with self.location.filesystem.open_input_file(self.location.path) as raw:
+                yield raw
+        except _DAMAGE as error:
+            raise UserError(redact(f"Cannot read {self.name}: {error}.")) from None
+
+    @contextlib.contextmanager
+    def open(self, encoding: str = "utf-8") -> Iterator[BinaryIO]:
+        codec = self.codec
+        with self.seekable() as raw:
+            stream = pa.CompressedInputStream(raw, codec) if codec else raw
+            try:
+                yield io.BufferedReader(
+                    _Bounded(pa.transcoding_input_stream(stream, encoding, "utf-8"), self)
+                )
+            except UnicodeError as error:
+                raise UserError(f"{self.name} is not {encoding} text: {error}.") from None
+
+    def chunks(self, encoding: str, size: int) -> Iterator[tuple[int, bytes]]:
+        """Runs of whole lines of about `size` bytes, each with the number of its first line."""
+        line = 1
+        with self.open(encoding) as stream:
+            while chunk := stream.read(size):
+                rest = stream.readline(limits.RECORD_BYTES + 1)
+                if len(rest) > limits.RECORD_BYTES:
+                    line += chunk.count(b"\n")
+                    raise UserError(f"{self.name}, line {line}: {TOO_LARGE}.")
+                chunk += rest
+                yield line, chunk
+                line += chunk.count(b"\n")
+
+
+TOO_LARGE = f"the record is over the limit of {limits.RECORD_BYTES // limits.MIB} MiB"
+
+
+def expands_too_far(name: str) -> UserError:
+    return UserError(
+        f"{name} unpacks to over {limits.EXPANSION} times its size, which is the limit. "
+        "If it is sound, unpack it first."
+    )
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, stream: pa.NativeFile, file: File) -> None:
+        self.stream, self.label, self.left = stream, file.name, limits.expanded_bytes(file.size)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self.stream.readinto(buffer)
+        self.left -= count
+        if self.left < 0:
+            raise expands_too_far(self.label)
+        return count

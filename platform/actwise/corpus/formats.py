@@ -1,0 +1,97 @@
+"""The register of formats, and what a reader is told about the record in its hands."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from actwise.corpus import limits
+from actwise.corpus.dialog import Dialog, Pair
+from actwise.corpus.files import BOM, File
+from actwise.errors import UserError
+from actwise.storage import Location
+
+T = TypeVar("T")
+
+
+@dataclass
+class Origin:
+    file: File
+    line: int = 0
+    key: str = ""
+    """The record's name, in a JSON object of named dialogs."""
+    _read: dict[tuple[str, ...], Any] = field(default_factory=dict)
+
+    def beside(self, parse: Callable[[bytes], T], *paths: str) -> T | None:
+        """The first of these files that exists, relative to this one, parsed once."""
+        if paths not in self._read:
+            self._read[paths] = None
+            here = self.file.location
+            for path in (path + ending for path in paths for ending in ("", ".gz")):
+                target = posixpath.normpath(f"{here.path}/../{path}")
+                at = Location(target) if here.is_local else _remote(here, target)
+                if at.info().is_file:
+                    with File(at, str(at), path, at.info().size).open() as stream:
+                        content = stream.read(limits.DOCUMENT_BYTES).removeprefix(BOM)
+                    try:
+                        self._read[paths] = parse(content)
+                    except ValueError as error:
+                        raise UserError(f"{path}, beside {self.file.name}: {error}.") from None
+                    break
+        found: T | None = self._read[paths]
+        return found
+
+
+Reader = Callable[[Any, Origin], Dialog | Pair]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    read: Reader
+    keys: frozenset[str] = frozenset()
+    """A format of JSON or Parquet records is recognised by these keys, at any depth."""
+    pattern: str | None = None
+    """A format of text lines is recognised by a match at the start of the file."""
+    keyed: bool = False
+    """Whether a file is one JSON object from ids to records."""
+    pairs: bool = False
+    """Whether `read` gives a Pair, to be folded with its neighbours."""
+    header: str | None = None
+    mapping: str | None = None
+    note: str | None = None
+    """What the user should know whenever the format is read."""
+
+    def parse(self, record: bytes | msgspec.Raw, origin: Origin) -> Dialog | Pair:
+        if self.pattern is None:
+            return self.read(msgspec.json.decode(record), origin)
+        return self.read(str(record, "utf-8").rstrip("\r\n"), origin)
+
+    def matches(self, keys: frozenset[str], text: str | None) -> bool:
+        if self.pattern is None:
+            return text is None and self.keys <= keys
+        return text is not None and re.match(self.pattern, text) is not None
+
+
+FORMATS: dict[str, Format] = {}
+
+
+def reader(name: str, keys: str = "", **traits: Any) -> Callable[[Reader], Reader]:
+    """Register a function from one record to a Dialog. `traits` are the other fields of Format."""
+
+    def register(read: Reader) -> Reader:
+        FORMATS[name] = Format(name, read, frozenset(keys.split()), **traits)
+        return read
+
+    return register
+
+
+def _remote(known: Location, path: str) -> Location:
+    uri, mark, query = (known.root).partition("?")
+    root = known.path.removesuffix(known.below)
+    return Location(uri.rstrip("/").removesuffix(root) + path + mark + query)

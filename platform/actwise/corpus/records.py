@@ -1,0 +1,208 @@
+"""Cuts files of records into pieces, and reads a piece's records into dialogs."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from actwise.corpus import limits, pairs
+from actwise.corpus.block import Block, blocks_of
+from actwise.corpus.dialog import Dialog, Faults, Malformed, Pair
+from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE
+from actwise.corpus.formats import Format, Origin
+from actwise.corpus.options import CorpusOptions
+from actwise.corpus.recognition import Input
+from actwise.errors import UserError
+from actwise.storage import Location
+
+T = TypeVar("T")
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+class Span(NamedTuple):
+    """A run of a file's bytes, of its Parquet row groups, or of a table's buckets."""
+
+    size: int
+    start: int
+    end: int
+    first_line: int = 1
+    copies: int = 0
+    """How many files in the work folder hold it, if the source cannot be read from the middle."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    input: Input
+    work: Location | None = None
+    span: Span | None = None
+    """None for the whole file."""
+
+    def blocks(self, options: CorpusOptions, faults: Faults) -> Iterator[Block]:
+        format = cast(Format, self.input.format)
+        read = format.read if self.input.layout == "parquet" else format.parse
+        parsed: Iterator[tuple[int, Any]] = self.parsed(read, options, faults)
+        dialogs = pairs.fold(parsed) if format.pairs else itertools.starmap(_numbered, parsed)
+        return blocks_of(dialogs, self.input.file, format.mapping, self.place, faults)
+
+    def parsed(
+        self, read: Callable[[Any, Origin], T], options: CorpusOptions, faults: Faults
+    ) -> Iterator[tuple[int, T]]:
+        origin = Origin(self.input.file)
+        layouts = {"lines": self._lines, "document": self._document, "parquet": self._rows}
+        for origin.line, origin.key, record in layouts[self.input.layout](options):
+            try:
+                if len(record) > limits.RECORD_BYTES:
+                    raise Malformed(TOO_LARGE)
+                yield origin.line, read(record, origin)
+            except _UNREADABLE as error:
+                named = f" ({origin.key[:60]})" if origin.key else ""
+                faults.add(f"{self.place(origin.line)}{named}: {self._cause(error)}")
+
+    def place(self, line: int) -> str:
+        return (
+            f"{self.input.file.name}, {'row' if self.input.layout == 'parquet' else 'line'} {line}"
+        )
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, UnicodeError):
+            return NOT_UTF8
+        if isinstance(error, RecursionError):
+            return "the record is nested too deeply"
+        if isinstance(error, KeyError):
+            return f"the {self.input.format_name} format needs the key {error}"
+        if isinstance(error, ValueError):
+            return str(error)
+        return f"the record is not shaped as the {self.input.format_name} format is ({error})"
+
+    def _lines(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+        header = self.input.format and self.input.format.header
+        skipped = {b"", (header or "").encode()}
+        for first_line, chunk in self._chunks(options):
+            for line, record in enumerate(chunk.split(b"\n"), first_line):
+                record = record.removeprefix(BOM)  # Joined files have one at each joint.
+                if len(record) > 200 or record.strip() not in skipped:
+                    yield line, "", record
+
+    def _chunks(self, options: CorpusOptions) -> Iterator[tuple[int, bytes]]:
+        span = self.span
+        if span is None:
+            yield from self.input.file.chunks(options.encoding, limits.RECORD_BYTES)
+        elif span.copies and self.work:
+            copy = (self.work / f"{span.start}.lz4").read()
+            yield span.first_line, pa.decompress(copy, span.size, "lz4", asbytes=True)
+        else:
+            with self.input.file.seekable() as raw:
+                chunk = raw.read_at(span.size, span.start)
+            yield span.first_line, chunk
+
+    def _document(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+        file = self.input.file
+        content = b""
+        if file.size <= limits.DOCUMENT_BYTES:
+            with file.open(options.encoding) as stream:
+                content = stream.read(limits.DOCUMENT_BYTES + 1).removeprefix(BOM)
+        if max(file.size, len(content)) > limits.DOCUMENT_BYTES:
+            raise UserError(
+                f"{file.name} is one JSON document of over {limits.DOCUMENT_BYTES // limits.MIB} "
+                "MiB, which is the limit. Save it as JSON Lines, or as several files."
+            )
+        line, at = 1, 0
+        for key, record in self._split_document(content):
+            start = content.find(record, at)
+            line += content.count(b"\n", at, start) if start > 0 else 0
+            yield line, key, record
+            if start > 0:
+                at = start + len(record)
+                line += content.count(b"\n", start, at)
+
+    def _split_document(self, content: bytes) -> list[tuple[str, Any]]:
+        try:
+            top = msgspec.json.decode(content, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+        except (ValueError, RecursionError) as error:
+            _, found, byte = str(error).rpartition("(byte ")
+            line = content.count(b"\n", 0, int(byte[:-1]) if found else len(content)) + 1
+            raise UserError(f"{self.place(line)}: {self._cause(error)}.") from None
+        if isinstance(top, list):
+            return [(f"record {number}", record) for number, record in enumerate(top, 1)]
+        return (
+            list(top.items()) if self.input.format and self.input.format.keyed else [("", content)]
+        )
+
+    def _rows(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+        groups = range(self.span.start, self.span.end) if self.span else None
+        with self.input.file.seekable() as raw:
+            batches = pq.ParquetFile(raw).iter_batches(1024, groups, use_threads=False)
+            rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            for line, row in enumerate(rows, self.span.first_line if self.span else 1):
+                yield line, "", row
+
+
+def cut(input: Input, options: CorpusOptions, size: int, work: Location) -> list[Span]:
+    """Spans of about `size` bytes. They depend on the file alone, never on the cluster."""
+    if input.layout == "parquet":
+        return _cut_parquet(input, size)
+    is_plain = options.encoding == "utf-8" and not input.file.codec
+    spans, start = [], 0
+    for line, chunk in _whole_dialogs(input, options, size):
+        spans.append(Span(len(chunk), start, start + len(chunk), line, copies=0 if is_plain else 1))
+        if not is_plain:
+            (work / f"{start}.lz4").write(pa.compress(chunk, "lz4"))
+        start += len(chunk)
+    return spans
+
+
+def _whole_dialogs(input: Input, options: CorpusOptions, size: int) -> Iterator[tuple[int, bytes]]:
+    """Chunks of lines that do not end in the middle of a dialog's pairs."""
+    held = b""
+    for line, chunk in input.file.chunks(options.encoding, size):
+        if not (input.format and input.format.pairs):
+            yield line, chunk
+            continue
+        first_line, chunk = line - held.count(b"\n"), held + chunk
+        end = _last_dialog_start(chunk, input.format, Origin(input.file))
+        if not end and len(chunk) > limits.RECORD_BYTES:
+            end = len(chunk)
+        held = chunk[end:]
+        if end:
+            yield first_line, chunk[:end]
+        line = first_line + chunk.count(b"\n", 0, end)
+    if held:
+        yield line, held
+
+
+def _last_dialog_start(chunk: bytes, format: Format, origin: Origin) -> int:
+    end, later = len(chunk), None
+    while end:
+        start = chunk.rfind(b"\n", 0, end - 1) + 1
+        with contextlib.suppress(*_UNREADABLE):  # Reported when the piece is read.
+            pair = cast(Pair, format.parse(chunk[start:end], origin))
+            if later and not pairs.continues(pair, later):
+                return end
+            later = pair
+        end = start
+    return 0
+
+
+def _cut_parquet(input: Input, size: int) -> list[Span]:
+    with input.file.seekable() as raw:
+        metadata = pq.read_metadata(raw)
+    spans, start, first_row, rows, filled = [], 0, 1, 0, 0
+    for end in range(1, metadata.num_row_groups + 1):
+        group = metadata.row_group(end - 1)
+        rows, filled = rows + group.num_rows, filled + group.total_byte_size
+        if filled >= size or end == metadata.num_row_groups:
+            spans.append(Span(filled, start, end, first_row))
+            start, first_row, filled = end, rows + 1, 0
+    return spans
+
+
+def _numbered(line: int, dialog: Dialog) -> Dialog:
+    dialog.line = line
+    return dialog

@@ -1,0 +1,78 @@
+"""Runs ingest's jobs on Ray Data. A job that finished in an earlier attempt is not run again."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from actwise.cluster import connected
+from actwise.errors import UserError
+from actwise.redaction import redact
+from actwise.storage import Location
+
+Result = dict[str, Any]
+Job = Callable[[Location], Result]
+"""Takes a folder of its own, and returns JSON."""
+OnProgress = Callable[[str, int, int], None]
+_DONE = "done.json"
+
+
+class Runner(contextlib.ExitStack):
+    """Joins or starts Ray at the first stage with several jobs: a lone job ends before Ray is up."""
+
+    def __init__(self, work: Location, on_progress: OnProgress | None) -> None:
+        super().__init__()
+        self.work, self.on_progress = work, on_progress or (lambda stage, done, total: None)
+
+    def folder(self, stage: str, job: int) -> Location:
+        return self.work / stage / str(job)
+
+    def run(self, stage: str, jobs: Sequence[Job]) -> Generator[Result]:
+        """Results in the jobs' order, so that the first error is the same at any parallelism."""
+        folders = [self.folder(stage, number) for number in range(len(jobs))]
+        is_done = [(folder / _DONE).exists() for folder in folders]
+        waiting = [(job, folder) for job, folder, done in zip(jobs, folders, is_done) if not done]
+        errors = self._on_ray(waiting) if len(waiting) > 1 else (_attempt(*w) for w in waiting)
+        self.callback(errors.close)
+        for number, folder in enumerate(folders):
+            self.on_progress(stage, number, len(jobs))
+            if not is_done[number] and (error := next(errors)):
+                raise UserError(error)
+            if not (folder / _DONE).exists():
+                raise UserError(
+                    f"This node cannot see what a worker wrote to {folder}. On a cluster, --out "
+                    "must be a URI or a folder that every node shares."
+                )
+            yield (folder / _DONE).read_json()
+        list(errors)
+
+    def _on_ray(self, jobs: Sequence[tuple[Job, Location]]) -> Generator[str]:
+        self.enter_context(connected())
+        import ray.data
+
+        stored = [ray.put(job) for job in jobs]
+
+        def attempt(batch: dict[str, Any]) -> dict[str, list[str]]:
+            return {"error": [_attempt(*ray.get(stored[number])) for number in batch["id"]]}
+
+        dataset = ray.data.range(len(jobs), override_num_blocks=len(jobs))
+        dataset = dataset.map_batches(attempt, batch_size=None, udf_modifying_row_count=False)
+        dataset.context.execution_options.preserve_order = True
+        dataset.context.enable_progress_bars = False
+        for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+            yield from map(str, batch["error"])
+
+
+def _attempt(job: Job, folder: Location) -> str:
+    """A user's mistake comes back as text, since Ray would wrap it in a traceback."""
+    gc.disable()  # Parsing makes millions of small objects without cycles, for it to scan in vain.
+    try:
+        (folder / _DONE).write(json.dumps(job(folder)).encode())
+    except (UserError, OSError) as error:
+        return redact(str(error))
+    finally:
+        gc.enable()
+    return ""

@@ -1,0 +1,26 @@
+"""Ingest's settings. Every command that takes a source takes these too."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from actwise.corpus.options import CorpusOptions
+
+DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
+
+
+class IngestOptions(CorpusOptions):
+    tokenizer: str | None = None
+    """A model's name on the Hugging Face hub, or a folder. Ingest's default is uncased BERT's."""
+    splits: Literal["own", "hash"] = "own"
+    """Keep the corpus's own train, validation and test parts, or pool them and hold out afresh."""
+    valid_share: float = Field(0.05, ge=0, lt=1)
+    """The share of dialogs to hold out if there is no validation split (1 to 10,000 dialogs)."""
+    exclude: list[str] = []
+    """A source, such as a benchmark's test set, whose dialogs must not be trained on."""
+    deduplicate: bool = True
+    """Drop exact copies of dialogs, and training dialogs that are also in a held-out split."""
+    write_dropped: bool = False
+    """List every dropped dialog, with its place and the reason, in dropped/ among the shards."""

@@ -1,0 +1,93 @@
+"""Divides the input into jobs of like size: large files are cut, and small ones put together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from actwise.corpus import limits, records, tables
+from actwise.corpus.dialog import Faults
+from actwise.corpus.options import CorpusOptions
+from actwise.corpus.recognition import Input
+from actwise.corpus.records import Piece, Span
+from actwise.corpus.tables import TablePiece
+from actwise.shards.jobs import Result, Runner
+from actwise.storage import Location
+
+T = TypeVar("T")
+JOB_BYTES = 32 * limits.MIB
+_USUAL_COMPRESSION = 4
+_PART_NUMBER = re.compile(r"(?<=/)part-\d+[^/]*$|-\d{5}-of-\d{5}[^/]*$")
+
+
+@dataclass(frozen=True)
+class _Cut:
+    inputs: Sequence[Input]
+    options: CorpusOptions
+    size: int
+
+    def __call__(self, target: Location) -> Result:
+        faults = Faults(self.options.allow_errors)
+        if self.inputs[0].format:
+            spans = records.cut(self.inputs[0], self.options, self.size, target)
+        else:
+            spans = tables.scatter(self.inputs, self.options, faults, self.size, target)
+        return {"spans": spans, "faults": faults.found}
+
+
+def plan(
+    inputs: Sequence[Input], options: CorpusOptions, runner: Runner, stage: str, faults: Faults
+) -> list[list[Piece | TablePiece]]:
+    units = [(unit, sum(map(_size, unit))) for unit in _units(inputs)]
+    to_cut = [unit for unit, size in units if _needs_cutting(unit, size)]
+    cuts = enumerate(list(runner.run(stage, [_Cut(unit, options, JOB_BYTES) for unit in to_cut])))
+    pieces: list[tuple[Piece | TablePiece, int]] = []
+    for unit, size in units:
+        if not _needs_cutting(unit, size):
+            pieces.append((_piece(unit), size))
+            continue
+        number, cut = next(cuts)
+        faults.add(*cut["faults"])
+        spans = (Span(*span) for span in cut["spans"])
+        pieces += [(_piece(unit, runner.folder(stage, number), span), span.size) for span in spans]
+    return list(pack(pieces, JOB_BYTES))
+
+
+def pack(sized: Iterable[tuple[T, int]], capacity: int) -> Iterator[list[T]]:
+    """Consecutive items, up to the capacity. A larger item goes alone."""
+    items: list[T] = []
+    filled = 0
+    for item, size in sized:
+        if items and filled + size > capacity:
+            yield items
+            items, filled = [], 0
+        items.append(item)
+        filled += size
+    if items:
+        yield items
+
+
+def _units(inputs: Sequence[Input]) -> Iterable[list[Input]]:
+    """Each file alone, except the numbered parts of a table, over which a dialog may spread."""
+    units: dict[str | int, list[Input]] = {}
+    for number, input in enumerate(inputs):
+        table, is_part = _PART_NUMBER.subn("", input.file.name)
+        units.setdefault(table if is_part and not input.format else number, []).append(input)
+    return units.values()
+
+
+def _size(input: Input) -> int:
+    is_packed = input.layout in ("parquet", "xlsx") or input.file.codec
+    return input.file.size * (_USUAL_COMPRESSION if is_packed else 1)
+
+
+def _needs_cutting(unit: Sequence[Input], size: int) -> bool:
+    return size > JOB_BYTES and (not unit[0].format or unit[0].layout != "document")
+
+
+def _piece(
+    unit: Sequence[Input], work: Location | None = None, span: Span | None = None
+) -> Piece | TablePiece:
+    return Piece(unit[0], work, span) if unit[0].format else TablePiece(unit, work, span)
