@@ -73,8 +73,8 @@ def _serialised(name: str) -> str:
 def _find(name: str, file: str) -> Path | None:
     if (folder := Path(name).expanduser()).is_dir():
         return folder / file if (folder / file).exists() else None
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
+    from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     if (cached := try_to_load_from_cache(name, file)) is not None:
         return Path(cached) if isinstance(cached, str) else None
@@ -82,3 +82,8 @@ def _find(name: str, file: str) -> Path | None:
         return Path(hf_hub_download(name, file))
     except RemoteEntryNotFoundError:
         return None
+    except LocalEntryNotFoundError as error:  # A mirror of the hub answers with a bare 404.
+        response = getattr(error.__cause__, "response", None)
+        if is_offline_mode() or (response is not None and response.status_code == 404):
+            return None
+        raise
