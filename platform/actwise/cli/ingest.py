@@ -9,6 +9,8 @@ import shlex
 import time
 from typing import TYPE_CHECKING, Any
 
+from pydantic import Field
+
 from actwise.cli.inspect import show_counts
 from actwise.shards.options import IngestOptions
 
@@ -19,7 +21,7 @@ POSITIONAL = "sources"
 
 
 class Config(IngestOptions):
-    sources: list[str] = []
+    sources: list[str] = Field(default_factory=list)
     """Files, folders, archives, globs, URIs, or public corpora by name (sgd, multiwoz, ...)."""
     out: str
     """The folder or URI for the shards."""

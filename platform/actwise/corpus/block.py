@@ -16,7 +16,9 @@ from actwise.corpus.dialog import Dialog, Faults, Malformed, split_code
 from actwise.corpus.files import File
 
 Array = NDArray[Any]
-BLOCK_MESSAGES = 2**16
+BLOCK_MESSAGES = 2**18
+RUN_MESSAGES = 2**12
+"""Python objects become columns this many at a time, while the CPU's cache still holds them."""
 ACT_NAMES = pa.list_(pa.string())
 
 
@@ -83,7 +85,9 @@ def distinct(column: pa.Array) -> tuple[list[Any], Array]:
 
 def hashes(column: pa.Array) -> Array:
     encoded = pc.dictionary_encode(column)
-    return hash_all(encoded.dictionary.cast(pa.binary()).to_pylist())[encoded.indices.to_numpy()]
+    return hash_all(encoded.dictionary.cast(pa.binary()).to_pylist()).take(
+        encoded.indices.to_numpy()
+    )
 
 
 def hash_all(texts: Iterable[bytes]) -> Array:
@@ -97,7 +101,7 @@ def joined(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         waiting.append(block)
         count += len(block.messages) + len(block.dialogs)
-        if count >= 4 * BLOCK_MESSAGES:
+        if count >= BLOCK_MESSAGES:
             yield _concatenate(waiting)
             waiting, count = [], 0
     if waiting:
@@ -131,7 +135,7 @@ def _runs(dialogs: Iterable[Dialog]) -> Iterator[list[Dialog]]:
     for dialog in dialogs:
         run.append(dialog)
         count += len(dialog.messages) + 1
-        if count >= BLOCK_MESSAGES:
+        if count >= RUN_MESSAGES:
             yield run
             run, count = [], 0
     if run:

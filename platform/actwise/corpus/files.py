@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import re
 import tarfile
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from actwise.corpus import limits
@@ -22,6 +24,7 @@ from actwise.storage import Location
 
 BOM = b"\xef\xbb\xbf"
 NOT_UTF8 = "the text is not UTF-8; save it so, or name its encoding with --encoding"
+TOO_LARGE = f"the record is over the limit of {limits.RECORD_BYTES // limits.MIB} MiB"
 _CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 _DAMAGE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, tarfile.TarError, zlib.error)
 
@@ -37,7 +40,11 @@ class File:
     named: bool = False
     """Whether the user named this very file, and not a folder, archive or pattern."""
 
-    @property
+    @functools.cached_property
+    def base_name(self) -> str:
+        return self.within.rpartition("/")[2]
+
+    @functools.cached_property
     def split(self) -> int:
         """The split that the file's name gives, or else its nearest folder, or else train."""
         *folders, name = self.within.lower().split("/")
@@ -46,7 +53,7 @@ class File:
                 return min(splits)
         return 0
 
-    @property
+    @functools.cached_property
     def codec(self) -> str | None:
         with self.seekable() as raw:
             magic = raw.read(8)
@@ -80,14 +87,16 @@ class File:
             while chunk := stream.read(size):
                 rest = stream.readline(limits.RECORD_BYTES + 1)
                 if len(rest) > limits.RECORD_BYTES:
-                    line += chunk.count(b"\n")
+                    line += count_lines(chunk)
                     raise UserError(f"{self.name}, line {line}: {TOO_LARGE}.")
                 chunk += rest
                 yield line, chunk
-                line += chunk.count(b"\n")
+                line += count_lines(chunk)
 
 
-TOO_LARGE = f"the record is over the limit of {limits.RECORD_BYTES // limits.MIB} MiB"
+def count_lines(content: bytes, end: int | None = None) -> int:
+    """Several times as fast as `bytes.count`, which would hold up the cutting of a large file."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8)[:end] == ord("\n")))
 
 
 def expands_too_far(name: str) -> UserError:

@@ -58,6 +58,8 @@ class Format:
     """A format of JSON or Parquet records is recognised by these keys, at any depth."""
     pattern: str | None = None
     """A format of text lines is recognised by a match at the start of the file."""
+    record: Any = Any
+    """A msgspec type to decode records into. It is quicker than dicts, and checks their shape."""
     keyed: bool = False
     """Whether a file is one JSON object from ids to records."""
     pairs: bool = False
@@ -67,10 +69,15 @@ class Format:
     note: str | None = None
     """What the user should know whenever the format is read."""
 
-    def parse(self, record: bytes | msgspec.Raw, origin: Origin) -> Dialog | Pair:
+    def parser(self) -> Callable[[Any, Origin], Dialog | Pair]:
+        """`read`, for a record's bytes."""
+        read, decode = self.read, msgspec.json.Decoder(self.record).decode
         if self.pattern is None:
-            return self.read(msgspec.json.decode(record), origin)
-        return self.read(str(record, "utf-8").rstrip("\r\n"), origin)
+            return lambda record, origin: read(decode(record), origin)
+        return lambda line, origin: read(line.decode().rstrip("\r\n"), origin)
+
+    def read_row(self, row: dict[str, Any], origin: Origin) -> Dialog | Pair:
+        return self.read(msgspec.convert(row, self.record), origin)
 
     def matches(self, keys: frozenset[str], text: str | None) -> bool:
         if self.pattern is None:

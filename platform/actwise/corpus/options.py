@@ -36,7 +36,7 @@ class CorpusOptions(Settings):
     columns: Columns = Field(default_factory=Columns)
     quotes: bool = True
     """Whether double quotes enclose fields in CSV and TSV tables. Otherwise they are text."""
-    assistant: list[str] = []
+    assistant: list[str] = Field(default_factory=list)
     """A speaker whose turns are the replies to learn, beside assistant, agent, bot and the like."""
     acts: str | None = None
     """A YAML file with your own acts or mapping, or a built-in mapping's name, such as frames."""

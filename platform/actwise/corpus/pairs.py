@@ -17,10 +17,11 @@ def fold(pairs: Iterable[tuple[int, Pair]]) -> Iterator[Dialog]:
     first_line, last = 0, None
     replies: dict[int, Sequence[str] | None] = {}
     for line, pair in pairs:
-        if not all(map(str.strip, pair.turns)):  # Closing the gap would change who said what.
+        known = len(last.turns) if last is not None and continues(last, pair) else 0
+        if not all(map(str.strip, pair.turns[known:])):  # Closing a gap would change who spoke.
             yield Dialog([], line=line)
             continue
-        if last is None or not continues(last, pair):
+        if not known:
             if last is not None:
                 yield _dialog(last.turns, replies, first_line)
             first_line, replies = line, {}

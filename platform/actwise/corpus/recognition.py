@@ -22,7 +22,8 @@ Layout = Literal["lines", "document", "parquet", "delimited", "xlsx"]
 TABLE = "table"
 _HEAD_BYTES = 2**16, 2**24
 _KEY = re.compile(r'[{,]\s*"([^"\\]{1,60})"\s*:')
-_JSON_START = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{"\]])')
+# A stray first line, such as a comment, is then reported as the malformed JSON that it is.
+_JSON_START = re.compile(r"""(?:[^\n\t{\[][^\n\t]*\n)??(\{\s*["'}]|\[\s*[\[{"\]])""")
 _PAPERWORK = re.compile(r"(^|/)(readme|(data)?licen[cs]e|notice|schema|ontology)[^/]*$|\.md$", re.I)
 _SURELY_DATA = re.compile(r"\.(jsonl|ndjson|csv|tsv|parquet|xlsx?)(\.\w+)?$", re.IGNORECASE)
 
@@ -89,13 +90,15 @@ def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
     if b"\0" in head[:1024]:
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise UserError(f"{file.name}: {NOT_UTF8} utf-16.")
-        raise _Unrecognised(f"it is neither Parquet nor xlsx, and {NOT_UTF8}")
+        raise _Unrecognised(f"it holds NUL bytes: it is damaged, of an unknown kind, or {NOT_UTF8}")
     text = head.decode(errors="replace").lstrip()
     if not text:
         raise _Unrecognised("it is empty")
-    if _JSON_START.match(text):
+    if start := _JSON_START.match(text):
+        text = text[start.start(1) :]
         first, _, rest = text.partition("\n")
         is_lines = text[0] == "{" and (first.rstrip().endswith("}") or rest[:1] in ("{", ""))
+        _check_line_ends(file, text if is_lines else "")
         keys = frozenset(_KEY.findall(text))
         return _of_records(file, "lines" if is_lines else "document", keys, options)
     if options.format in FORMATS and (file.named or _matching(frozenset(), text)):
@@ -103,15 +106,19 @@ def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
     if columns.find_delimiter(text, options):
         return Input(file, "delimited", None)
     if options.format is None and (found := _matching(frozenset(), text)):
-        if "\r" in text.strip() and "\n" not in text:
-            raise UserError(f"{file.name}: its lines end in bare CR. Save it with LF or CRLF.")
+        _check_line_ends(file, text)
         return Input(file, "lines", found)
     raise _Unrecognised(columns.explain_text(text, options))
 
 
+def _check_line_ends(file: File, text: str) -> None:
+    if "\n" not in text and re.search(r"\S\r+\S", text):
+        raise UserError(f"{file.name}: its lines end in a bare CR. Save it with LF or CRLF.")
+
+
 def _of_records(file: File, layout: Layout, keys: frozenset[str], options: CorpusOptions) -> Input:
     found = _matching(keys, None)
-    is_table = columns.find(sorted(keys), options.columns) is not None
+    is_table = not found and columns.find(sorted(keys), options.columns) is not None
     if options.format and (found or is_table or file.named):
         found = FORMATS.get(options.format)
     elif not found and not is_table:
@@ -126,7 +133,7 @@ def _of_records(file: File, layout: Layout, keys: frozenset[str], options: Corpu
 
 
 def _matching(keys: frozenset[str], text: str | None) -> Format | None:
-    """The most particular format that fits. A user's own comes before the catch-all two-column one."""
+    """The most particular format that fits. Any other comes before plain two-column text."""
     fitting = [format for format in FORMATS.values() if format.matches(keys, text)]
     return max(fitting, key=lambda found: (len(found.keys), found.name != "dialogpt"), default=None)
 

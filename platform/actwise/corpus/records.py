@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from actwise.corpus import limits, pairs
 from actwise.corpus.block import Block, blocks_of
 from actwise.corpus.dialog import Dialog, Faults, Malformed, Pair
-from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE
+from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE, count_lines
 from actwise.corpus.formats import Format, Origin
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
@@ -46,7 +46,7 @@ class Piece:
 
     def blocks(self, options: CorpusOptions, faults: Faults) -> Iterator[Block]:
         format = cast(Format, self.input.format)
-        read = format.read if self.input.layout == "parquet" else format.parse
+        read = format.read_row if self.input.layout == "parquet" else format.parser()
         parsed: Iterator[tuple[int, Any]] = self.parsed(read, options, faults)
         dialogs = pairs.fold(parsed) if format.pairs else itertools.starmap(_numbered, parsed)
         return blocks_of(dialogs, self.input.file, format.mapping, self.place, faults)
@@ -71,7 +71,7 @@ class Piece:
         )
 
     def _cause(self, error: Exception) -> str:
-        if isinstance(error, UnicodeError):
+        if isinstance(error, UnicodeError) or "Invalid UTF-8" in str(error):
             return NOT_UTF8
         if isinstance(error, RecursionError):
             return "the record is nested too deeply"
@@ -160,29 +160,29 @@ def cut(input: Input, options: CorpusOptions, size: int, work: Location) -> list
 
 def _whole_dialogs(input: Input, options: CorpusOptions, size: int) -> Iterator[tuple[int, bytes]]:
     """Chunks of lines that do not end in the middle of a dialog's pairs."""
-    held = b""
-    for line, chunk in input.file.chunks(options.encoding, size):
-        if not (input.format and input.format.pairs):
-            yield line, chunk
-            continue
-        first_line, chunk = line - held.count(b"\n"), held + chunk
+    chunks = input.file.chunks(options.encoding, size)
+    if not (input.format and input.format.pairs):
+        yield from chunks
+        return
+    held, held_line = b"", 1
+    for line, chunk in chunks:
         end = _last_dialog_start(chunk, input.format, Origin(input.file))
-        if not end and len(chunk) > limits.RECORD_BYTES:
+        if not end and len(held) > limits.RECORD_BYTES:
             end = len(chunk)
-        held = chunk[end:]
         if end:
-            yield first_line, chunk[:end]
-        line = first_line + chunk.count(b"\n", 0, end)
+            yield held_line, held + memoryview(chunk)[:end]
+            held, held_line = b"", line + count_lines(chunk, end)
+        held += chunk[end:]
     if held:
-        yield line, held
+        yield held_line, held
 
 
 def _last_dialog_start(chunk: bytes, format: Format, origin: Origin) -> int:
-    end, later = len(chunk), None
+    end, later, parse = len(chunk), None, format.parser()
     while end:
         start = chunk.rfind(b"\n", 0, end - 1) + 1
         with contextlib.suppress(*_UNREADABLE):  # Reported when the piece is read.
-            pair = cast(Pair, format.parse(chunk[start:end], origin))
+            pair = cast(Pair, parse(chunk[start:end], origin))
             if later and not pairs.continues(pair, later):
                 return end
             later = pair

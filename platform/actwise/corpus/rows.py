@@ -10,13 +10,14 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from actwise.corpus import columns, limits
-from actwise.corpus.block import BLOCK_MESSAGES, flags
+from actwise.corpus.block import BLOCK_MESSAGES, RUN_MESSAGES, flags
 from actwise.corpus.dialog import SPLIT_NAMES, Faults
 from actwise.corpus.files import BOM, NOT_UTF8
 from actwise.corpus.formats import Origin
@@ -87,9 +88,10 @@ def _json(input: Input, options: CorpusOptions, faults: Faults) -> Iterator[Row]
     found = columns.find(input.keys, options.columns) or {}
     header = [input.keys[at] for at in found.values()] if found else list(input.keys)
     yield 0, header
-    text = input.keys[found["text"]]
+    text = input.keys[found["text"]] if found else ""
 
     def cells(record: Any, origin: Origin) -> list[str]:
+        record = msgspec.json.decode(record)
         if text not in record:
             raise KeyError(text)
         return [cell if type(cell) is str else _cell(cell) for cell in map(record.get, header)]
@@ -162,23 +164,26 @@ def _under_header(
     for twice in (header[at] for at in found.values() if names.count(names[at]) > 1):
         raise UserError(f"{name} has two columns named {twice!r}. Rename one.")
     width, needed = len(header), 1 + max(at for role, at in found.items() if role != "acts")
-    while run := list(itertools.islice(rows, BLOCK_MESSAGES)):
-        kept = []
-        for entry in run:
-            line, row = entry
-            if len(row) != width:
-                if sum(bool(cell.strip()) for cell in row) <= (len(row) == 1 and row[0][:1] == "#"):
-                    continue
-                if len(row) < needed or any(map(str.strip, row[width:])):
-                    faults.add(f"{name}, line {line}: it has {len(row)} fields, not {width}")
-                    continue
-                row += [""] * (width - len(row))
-            if row != header:  # Joined exports repeat it.
-                kept.append(entry)
-        cells = {
-            role: pa.array([row[at] for _, row in kept], pa.string()) for role, at in found.items()
-        }
-        yield cells | {"line": pa.array([line for line, _ in kept], pa.int64())}
+
+    def is_data(line: int, row: list[str]) -> bool:
+        if len(row) != width:
+            if not any(map(str.strip, row)) or (len(row) == 1 and row[0].startswith("#")):
+                return False
+            if len(row) < needed or any(map(str.strip, row[width:])):
+                faults.add(f"{name}, line {line}: it has {len(row)} fields, not {width}")
+                return False
+            row[:] = (row + [""] * width)[:width]
+        return row != header  # Joined exports repeat it.
+
+    while run := list(itertools.islice(rows, RUN_MESSAGES)):
+        lines, cells = zip(*run)
+        if set(map(len, cells)) != {width} or header in cells:
+            if not (run := [entry for entry in run if is_data(*entry)]):
+                continue
+            lines, cells = zip(*run)
+        by_column = list(zip(*cells))
+        wanted = {role: pa.array(by_column[at], pa.string()) for role, at in found.items()}
+        yield wanted | {"line": pa.array(lines, pa.int64())}
 
 
 def _checked(cells: Cells, input: Input, faults: Faults) -> pa.RecordBatch:

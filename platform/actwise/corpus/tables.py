@@ -126,7 +126,8 @@ def _by_thread(
     runs: Iterable[pa.RecordBatch], work: Location
 ) -> Iterator[tuple[pa.RecordBatch, Array]]:
     """A row's thread is known only once every row is seen, so the rows wait on disk."""
-    ids, parents = [], []
+    ids: list[Array] = []
+    parents = []
     for run in runs:
         _write(work / f"waiting-{len(ids)}.arrow", [run])
         own, parent = trees.links(run)
@@ -166,12 +167,13 @@ def _positions(table: pa.RecordBatch, name: str) -> Array:
     for kind in _ORDER_TYPES:
         with contextlib.suppress(pa.ArrowInvalid):
             positions: Array = table["order"].cast(kind).to_numpy()
-            return positions
+            if np.isfinite(positions).all():
+                return positions
     is_number = pc.match_substring_regex(table["order"], r"^\d+(\.\d+)?$|^\d{4}-\d\d-\d\d")
     row = max(0, pc.index(is_number, False).as_py())
     raise UserError(
         f"{name}, line {table['line'][row]}: turns cannot be ordered by "
-        f"{table['order'][row].as_py()[:40]!r}, as the column must be all numbers or all ISO times. "
+        f"{table['order'][row].as_py()[:40]!r}, as the column must be all numbers or ISO times. "
         "Name another with --columns.order, or keep the order of the rows with --columns.order ''."
     )
 

@@ -27,6 +27,9 @@ class Encoder:
     tokenizer is given whole texts.
     """
 
+    _words: pa.StringArray
+    _ids: pa.ListArray
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.schema = schema(tokenizer.get_vocab_size())

@@ -127,7 +127,7 @@ class _Ingest:
                         self.passed_over.append(file.name)
             if len(inputs) == before:
                 raise UserError(
-                    f"Found no dialogs in {files[0].name}"
+                    f"Found no dialogs in {files[-1].name}"
                     f"{' or the files beside it' if files[1:] else ''}. Name one file to see why."
                 )
         return inputs
@@ -143,7 +143,7 @@ class _Ingest:
         parts = self._tokenise(inputs, self.taxonomy, "")
         indexes = [read_part(part, selection.INDEX) for part in parts]
         if not any(map(len, indexes)):
-            raise UserError(f"Found no dialogs in {inputs[0].file.name}.")
+            raise UserError(f"Found no dialogs in {inputs[0].file.name}: it has no text to read.")
         index = {
             name: np.concatenate([batch[name].to_numpy() for batch in indexes])
             for name in selection.INDEX

@@ -21,7 +21,7 @@ _DONE = "done.json"
 
 
 class Runner(contextlib.ExitStack):
-    """Joins or starts Ray at the first stage with several jobs: a lone job ends before Ray is up."""
+    """Turns to Ray at the first stage with several jobs: a lone job ends before Ray is up."""
 
     def __init__(self, work: Location, on_progress: OnProgress | None) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ class IngestOptions(CorpusOptions):
     """Keep the corpus's own train, validation and test parts, or pool them and hold out afresh."""
     valid_share: float = Field(0.05, ge=0, lt=1)
     """The share of dialogs to hold out if there is no validation split (1 to 10,000 dialogs)."""
-    exclude: list[str] = []
+    exclude: list[str] = Field(default_factory=list)
     """A source, such as a benchmark's test set, whose dialogs must not be trained on."""
     deduplicate: bool = True
     """Drop exact copies of dialogs, and training dialogs that are also in a held-out split."""

@@ -62,7 +62,7 @@ class Tokenise:
         reasons = np.zeros(len(spoken.sizes), np.uint8)
         for reason, rejected in cleaning.rejections(spoken, self.options):
             reasons[rejected & (reasons == 0)] = REASONS.index(reason)
-        for dialog in np.flatnonzero(spoken.sizes > limits.TURNS):
+        for dialog in np.flatnonzero(spoken.sizes > limits.TURNS).tolist():
             faults.add(f"{block.place(dialog)}: it is over the limit of {limits.TURNS:,} turns")
             reasons[dialog] = REASONS.index("malformed")
         schema = _encoder(self.tokenizer).schema

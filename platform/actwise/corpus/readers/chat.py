@@ -4,36 +4,60 @@ from __future__ import annotations
 
 from typing import Any
 
-from actwise.corpus.dialog import Dialog, Message
+from msgspec import UNSET, Struct, UnsetType, field
+
+from actwise.corpus.dialog import Dialog, Malformed, Message
 from actwise.corpus.formats import Origin, reader
 
 
-@reader("messages", keys="messages role content")
-def messages(record: Any, origin: Origin) -> Dialog:
+class _Message(Struct, gc=False):
+    role: str
+    content: str | list[dict[str, Any]] | UnsetType | None = UNSET
+    acts: str | list[str] | None = None
+    weight: float | None = None
+    tool_calls: Any = None
+    function_call: Any = None
+
+
+class _Chat(Struct, gc=False):
+    messages: list[_Message]
+    split: str | None = None
+
+
+@reader("messages", keys="messages role content", record=_Chat)
+def messages(record: _Chat, origin: Origin) -> Dialog:
     return Dialog(
         [
             Message(
-                message["role"],
-                text if type(text := message.get("content")) is str else _text(message),
-                message.get("acts"),
-                message.get("weight") != 0,
+                message.role,
+                text if type(text := message.content) is str else _words(message),
+                message.acts,
+                message.weight != 0,
             )
-            for message in record["messages"]
+            for message in record.messages
         ],
-        record.get("split"),
+        record.split,
     )
 
 
-@reader("sharegpt", keys="conversations from value")
-def sharegpt(record: Any, origin: Origin) -> Dialog:
-    turns = record["conversations"]
-    return Dialog([Message(turn["from"], turn["value"], turn.get("acts")) for turn in turns])
+def _words(message: _Message) -> str:
+    """Of a message that is a tool call, or a list of parts."""
+    if message.content is UNSET and not (message.tool_calls or message.function_call):
+        raise Malformed("a message has no `content`")
+    parts = message.content if isinstance(message.content, list) else []
+    return " ".join(part["text"] for part in parts if part["type"].endswith("text"))
 
 
-def _text(message: Any) -> Any:
-    """The words of a message that is a tool call, or a list of parts."""
-    is_call = "tool_calls" in message or "function_call" in message
-    content = message.get("content") if is_call else message["content"]
-    if isinstance(content, list):
-        return " ".join(part["text"] for part in content if part["type"].endswith("text"))
-    return "" if content is None else content
+class _Said(Struct, gc=False):
+    speaker: str = field(name="from")
+    value: str
+    acts: str | list[str] | None = None
+
+
+class _Shared(Struct, gc=False):
+    conversations: list[_Said]
+
+
+@reader("sharegpt", keys="conversations from value", record=_Shared)
+def sharegpt(record: _Shared, origin: Origin) -> Dialog:
+    return Dialog([Message(said.speaker, said.value, said.acts) for said in record.conversations])

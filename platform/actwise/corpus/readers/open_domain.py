@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -11,6 +12,10 @@ from actwise.corpus.dialog import Dialog, Malformed, Message, Pair
 from actwise.corpus.formats import Origin, reader
 
 _WEIGHT = re.compile(r"([01])\.0 ")
+_TWO_TEXT_COLUMNS = (
+    r"(?!1 |\w+\t\w+\r?\n|(\w+\t.*\n){3})"  # Not numbered lines, a header, or speakers' names.
+    r"([^\t\n]*\t[^\t\n]*(\n|$)){1,3}+(?![^\n]*\t[^\n]*\t)"
+)
 
 
 @reader("topical-chat", keys="content agent message", keyed=True)
@@ -22,9 +27,8 @@ def topical_chat(record: Any, origin: Origin) -> Dialog:
 def dailydialog(line: str, origin: Origin) -> Dialog:
     """The format has no speakers: by its definition two people alternate."""
     texts = line.rstrip().removesuffix("__eou__").split("__eou__")
-    name = origin.file.name.rpartition("/")[2].removesuffix(".gz")
-    act_file = re.sub(r"^dialogues(_text)?", "dialogues_act", name)
-    labels = origin.beside(bytes.splitlines, act_file) if act_file != name else None
+    act_file = _act_file(origin.file.base_name)
+    labels = origin.beside(bytes.splitlines, act_file) if act_file else None
     if labels is None:
         return Dialog([Message("ab"[at % 2], text) for at, text in enumerate(texts)])
     acts = b"".join(labels[origin.line - 1 : origin.line]).decode().split()
@@ -33,20 +37,32 @@ def dailydialog(line: str, origin: Origin) -> Dialog:
     return Dialog([Message("ab"[at % 2], text, [acts[at]]) for at, text in enumerate(texts)])
 
 
+@functools.cache
+def _act_file(name: str) -> str | None:
+    found = re.fullmatch(r"dialogues(?:_text)?(.*?)(?:\.gz)?", name)
+    return f"dialogues_act{found[1]}" if found else None
+
+
+class _Example(msgspec.Struct, gc=False):
+    src: list[str]
+    tgt: str
+    act_list: list[int | str] | None = None
+
+
 @reader(
     "unida",
+    record=_Example,
     keys="src tgt",
     pairs=True,
     mapping="unida",
     note="UniDA's act numbers are read in the order of actwise's taxonomy, which its publisher "
     "does not confirm. --acts FILE sets another order.",
 )
-def unida(record: Any, origin: Origin) -> Pair:
-    turns = msgspec.convert(record["src"], list[str])
+def unida(record: _Example, origin: Origin) -> Pair:
     # The release's own code decides by the file whether a line is labelled.
-    is_labeled = "undial" not in origin.file.name.rpartition("/")[2].lower()
-    acts = record.get("act_list") if is_labeled else None
-    return Pair([*turns, msgspec.convert(record["tgt"], str)], acts and list(map(str, acts)))
+    is_labeled = record.act_list and "undial" not in origin.file.base_name.lower()
+    acts = list(map(str, record.act_list or ())) if is_labeled else None
+    return Pair([*record.src, record.tgt], acts)
 
 
 @reader("plato", pattern=r"src\ttgt\r?\n", pairs=True, header="src\ttgt")
@@ -58,7 +74,7 @@ def plato(line: str, origin: Origin) -> Pair:
     return Pair([*turns, reply])
 
 
-@reader("dialogpt", pattern=r"([^\t\n]+\t[^\t\n]+(\n\s*|$)){1,3}+(?![^\n]*\t[^\n]*\t)", pairs=True)
+@reader("dialogpt", pattern=_TWO_TEXT_COLUMNS, pairs=True)
 def dialogpt(line: str, origin: Origin) -> Pair:
     context, reply = _two_fields(line)
     turns = [*context.split(" EOS "), reply]

@@ -48,7 +48,7 @@ def multiwoz22(record: Any, origin: Origin) -> Dialog:
 
 @reader("multiwoz", keys="log text metadata", keyed=True, mapping="multiwoz")
 def multiwoz(record: Any, origin: Origin) -> Dialog:
-    """Versions 2.0 and 2.1. The log has no speakers: by its definition the user's turns are even."""
+    """Versions 2.0 and 2.1. The log has no speakers: by definition the user's turns are even."""
     name = _multiwoz_id(origin.key)
     labels = origin.beside(_by_dialog, "dialogue_acts.json", "system_acts.json") or {}
     system_acts = msgspec.json.decode(labels.get(name, b"{}"))

@@ -1,0 +1,40 @@
+"""The published files, where they are at hand, against the counts measured on them by others."""
+
+import pytest
+
+from actwise.shards import planning
+from actwise.shards.ingest import ingest
+from tests.corpus.helpers import CORPORA, options
+
+pytestmark = pytest.mark.skipif(not CORPORA.exists(), reason="needs ../shared/corpora")
+
+
+@pytest.mark.parametrize(
+    ("source", "dialogs", "messages"),
+    [
+        ("multiwoz-2.0", 1999, 29_474),
+        ("multiwoz-2.1", 1999, 29_474),
+        ("multiwoz-samples", 20, 228),
+        ("kvret", 3031, 15_928),
+        ("camrest676/CamRest676.zip", 676, 5488),
+        ("camrest676/convlab", 676, 5488),
+        ("sgd", 4223, 74_688),
+        ("dailydialog", 2000, 15_809),
+        ("dailydialog-unified", 13_118, 102_979),
+        ("simjoint", 768, 7160),
+        ("taskmaster", 1511, 5877),
+        ("star", 5987, 97_194),
+        ("topical-chat", 1078, 23_441),
+        ("dialogpt-sample", 10_000, 20_000),
+        ("chat-sharegpt", 800, 3914),
+        ("chat-openai-messages", 499, 1497),
+    ],
+)
+def test_every_dialog_and_message_is_accounted_for(
+    tmp_path, monkeypatch, source, dialogs, messages
+):
+    monkeypatch.setattr(planning, "JOB_BYTES", 2**30)
+    report = ingest([CORPORA / source], tmp_path, options()).report
+    kept = sum(split["dialogs"] for split in report["splits"].values())
+    assert kept + sum(report["dropped"].values()) == dialogs
+    assert report["messages"]["read"] == messages

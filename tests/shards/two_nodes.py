@@ -1,0 +1,40 @@
+"""Ingests on two one-CPU Ray nodes on loopback, and prints how many of them ran jobs."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import ray
+from ray.cluster_utils import Cluster
+
+from actwise.cluster import _kept_private
+from actwise.shards import jobs, planning
+from actwise.shards.ingest import ingest
+from actwise.shards.options import IngestOptions
+
+source, out, options = sys.argv[1:]
+planning.JOB_BYTES = 8000
+on_ray = jobs.Runner._on_ray
+
+with _kept_private(), tempfile.TemporaryDirectory() as visits:
+
+    def signed(job):
+        def run(folder):
+            Path(visits, ray.get_runtime_context().get_node_id()).touch()
+            return job(folder)
+
+        return run
+
+    jobs.Runner._on_ray = lambda runner, waiting: on_ray(
+        runner, [(signed(job), folder) for job, folder in waiting]
+    )
+    cluster = Cluster()
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, object_store_memory=2**27, include_dashboard=False)
+        ray.init(cluster.address)
+        ingest([source], out, IngestOptions.model_validate_json(options))
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+    print(len(list(Path(visits).iterdir())))
