@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import json
 from collections.abc import Callable, Generator, Sequence
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from actwise.cluster import connected
@@ -30,12 +32,16 @@ class Runner(contextlib.ExitStack):
     def folder(self, stage: str, job: int) -> Location:
         return self.work / stage / str(job)
 
-    def run(self, stage: str, jobs: Sequence[Job]) -> Generator[Result]:
+    def run(self, stage: str, jobs: Sequence[Job], ray_is_next: bool = False) -> Generator[Result]:
         """Results in the jobs' order, so that the first error is the same at any parallelism."""
         folders = [self.folder(stage, number) for number in range(len(jobs))]
         is_done = [(folder / _DONE).exists() for folder in folders]
         waiting = [(job, folder) for job, folder, done in zip(jobs, folders, is_done) if not done]
-        errors = self._on_ray(waiting) if len(waiting) > 1 else (_attempt(*w) for w in waiting)
+        if len(waiting) > 1:
+            errors = self._on_ray(waiting)
+        else:
+            attempt = self._while_ray_starts if ray_is_next else _attempt
+            errors = (attempt(*lone) for lone in waiting)
         self.callback(errors.close)
         for number, folder in enumerate(folders):
             self.on_progress(stage, number, len(jobs))
@@ -49,8 +55,18 @@ class Runner(contextlib.ExitStack):
             yield (folder / _DONE).read_json()
         list(errors)
 
-    def _on_ray(self, jobs: Sequence[tuple[Job, Location]]) -> Generator[str]:
+    def _connect(self) -> None:
         self.enter_context(connected())
+        importlib.import_module("ray.data")
+
+    def _while_ray_starts(self, job: Job, folder: Location) -> str:
+        with ThreadPool(1) as pool:  # Its thread is a daemon, so Ctrl-C does not wait for it.
+            error = pool.apply_async(_attempt, (job, folder))
+            self._connect()
+            return error.get()
+
+    def _on_ray(self, jobs: Sequence[tuple[Job, Location]]) -> Generator[str]:
+        self._connect()
         import ray.data
 
         stored = [ray.put(job) for job in jobs]

@@ -42,7 +42,8 @@ def plan(
 ) -> list[list[Piece | TablePiece]]:
     units = [(unit, sum(map(_size, unit))) for unit in _units(inputs)]
     to_cut = [unit for unit, size in units if _needs_cutting(unit, size)]
-    cuts = enumerate(list(runner.run(stage, [_Cut(unit, options, JOB_BYTES) for unit in to_cut])))
+    jobs = [_Cut(unit, options, JOB_BYTES) for unit in to_cut]
+    cuts = enumerate(list(runner.run(stage, jobs, ray_is_next=True)))
     pieces: list[tuple[Piece | TablePiece, int]] = []
     for unit, size in units:
         if not _needs_cutting(unit, size):
