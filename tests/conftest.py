@@ -1,10 +1,13 @@
+import contextlib
 import os
 
 import pytest
-from hypothesis import settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("quick")
+with contextlib.suppress(ImportError):  # The GPU tests run without it.
+    from hypothesis import settings
+
+    settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+    settings.load_profile("quick")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="true")
 os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on this machine.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -16,3 +19,28 @@ def cluster():
 
     with connected(cpus=2):
         yield
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    from tests import jobs
+
+    return jobs.write_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    from tests import jobs
+
+    return jobs.write_corpus(tmp_path_factory.mktemp("corpus") / "dialogs.jsonl")
+
+
+@pytest.fixture(scope="session")
+def toy_settings(cluster, bert, corpus, tmp_path_factory):
+    """Settings for a run of a second or two, on shards of `corpus`."""
+    from actwise.shards.ingest import ingest
+    from actwise.shards.options import IngestOptions
+
+    shards = tmp_path_factory.mktemp("toy") / "shards"
+    ingest([corpus], str(shards), IngestOptions(tokenizer=bert))
+    return {"data": str(shards), "backbone": bert, "batch": 8, "steps": 6, "precision": "fp32"}

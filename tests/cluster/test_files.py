@@ -59,9 +59,9 @@ def test_the_ray_job_retries_cleans_up_and_uses_the_same_authenticated_cluster()
 
 
 def test_vm_launcher_config():
-    from ray.autoscaler._private.util import validate_config
+    from ray.autoscaler._private.util import fillout_defaults, validate_config
 
-    validate_config(load("vm.yaml"))
+    validate_config(fillout_defaults(load("vm.yaml")))
 
 
 def test_runtime_environment():

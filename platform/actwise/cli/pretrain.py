@@ -26,6 +26,9 @@ class _OnScreen(Watcher):
     def log_to(self, log: Location) -> None:
         self._terminal.log_to(log)
 
+    def ingesting(self, stage: str, done: int, total: int) -> None:
+        self._terminal.progress(stage, done, total)
+
     def step(self, row: dict[str, Any], steps: int) -> None:
         losses = "  ".join(
             f"{name.removeprefix('loss/')} {value:.2f}"

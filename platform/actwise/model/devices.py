@@ -19,6 +19,13 @@ def best_precision(device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
+def product_dtype(x: torch.Tensor) -> torch.dtype:
+    """The type in which matrix products of `x` are taken here and now."""
+    device = x.device.type
+    mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if mixed else x.dtype
+
+
 def to_device(value: Any, device: torch.device) -> Any:
     """Turn the arrays within dataclasses into tensors. The host does not wait for a GPU."""
     if isinstance(value, np.ndarray):

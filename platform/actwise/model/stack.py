@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from actwise.batches.layouts import LAYOUTS, MAX_TURNS, WINDOW_TURNS
 from actwise.batches.packing import SLOT, Pack
 from actwise.model.attention import Sight, attend
+from actwise.model.devices import product_dtype
 from actwise.model.dropout import add_dropped, dropout
 from actwise.model.spec import ModelSpec, Shape
 
@@ -72,8 +73,7 @@ class Stack(nn.Module):
             x = x + self.turns(pack.turns)
         x = self.norm(torch.where(pack.tokens[:, None] == SLOT, self.slot, x))
 
-        device = x.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        dtype = product_dtype(x)
         bias = None if self.turn_bias is None else self.turn_bias * TURN_BIAS_SCALE
         *inner, last = self.layers
         sight = Sight.of(pack.inner, pack.turns, bias, dtype)

@@ -3,9 +3,13 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-CPU_ROWS, GPU_ROWS = 192, 8192  # On a CPU, about what the last-level cache holds.
+from actwise.model.devices import product_dtype
+
+CPU_ROWS, GPU_ROWS = 512, 8192
+_ALIGN = 64  # Products with rows of odd length run at half speed, on CPUs and GPUs alike.
 
 
 def summed_nll(states: Tensor, table: Tensor, labels: Tensor) -> Tensor:
@@ -19,16 +23,17 @@ class _SummedNll(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, states: Tensor, table: Tensor, labels: Tensor, train: bool) -> Tensor:
-        device = states.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-        rows, words = states.to(dtype=dtype), table.to(dtype=dtype)
+        dtype, size = product_dtype(states), len(table)
+        rows, words = states.to(dtype), F.pad(table.to(dtype), (0, 0, 0, -size % _ALIGN))
         nll = states.new_zeros((), dtype=torch.float32)
         states_grad = torch.empty_like(states)
-        table_grad = torch.zeros_like(table) if train else table
+        table_grad = torch.zeros_like(words, dtype=table.dtype) if train else table
         step = CPU_ROWS if states.is_cpu else GPU_ROWS
         for first in range(0, len(rows), step):
             chunk, label = rows[first : first + step], labels[first : first + step, None]
-            p = (chunk @ words.T).softmax(-1, dtype=torch.float32)
+            logits = chunk @ words.T
+            logits[:, size:] = -torch.inf
+            p = logits.softmax(-1, dtype=torch.float32)
             right = p.gather(1, label)
             nll -= right.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if train:
@@ -38,7 +43,7 @@ class _SummedNll(torch.autograd.Function):
                     table_grad.addmm_(logits_grad.T, chunk)
                 else:
                     table_grad += logits_grad.T @ chunk
-        ctx.gradients = states_grad, table_grad
+        ctx.gradients = states_grad, table_grad[:size]
         return nll
 
     @staticmethod

@@ -37,7 +37,9 @@ class Galaxy(Recipe):
         self.selection_head = nn.Linear(spec.shape.width, 1)
         for head in (self.act_head, self.selection_head):
             nn.init.normal_(head.weight, std=0.02)
-            nn.init.zeros_(head.bias)
+        # Acts are rare. A head that starts at even odds first learns to ignore its input.
+        nn.init.constant_(self.act_head.bias, -2.5)
+        nn.init.zeros_(self.selection_head.bias)
 
     def views(self, training: bool) -> Views:
         if not training:

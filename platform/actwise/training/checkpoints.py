@@ -6,6 +6,7 @@ A checkpoint exists once its record does. That is written last, and holds the fi
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -73,7 +74,7 @@ class Checkpoints:
         fields = dataclasses.asdict(checkpoint)
         fields["checksums"] = {name: checksum(content) for name, content in files.items()}
         fence()
-        (folder / RECORD).write_record(FORMAT_VERSION, fields)
+        (folder / RECORD).write_record(FORMAT_VERSION, fields | {"checksum": _digest(fields)})
 
     def prune(self, keep: int) -> None:
         kept = [found for found in (*self.published()[-keep:], self.best()) if found]
@@ -100,4 +101,9 @@ def _read(folder: Location) -> Checkpoint | None:
         (folder / RECORD).read_json()
     except (FileNotFoundError, NotADirectoryError, UserError):
         return None
-    return Checkpoint(**(folder / RECORD).read_record(FORMAT_VERSION))
+    fields = (folder / RECORD).read_record(FORMAT_VERSION)
+    return Checkpoint(**fields) if fields.pop("checksum", None) == _digest(fields) else None
+
+
+def _digest(fields: Mapping[str, Any]) -> str:
+    return checksum(json.dumps(fields).encode())

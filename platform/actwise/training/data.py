@@ -8,6 +8,7 @@ from actwise.errors import UserError
 from actwise.shards.format import MANIFEST, Manifest
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
+from actwise.training.watcher import Watcher
 
 
 def is_shards(source: str) -> bool:
@@ -15,7 +16,11 @@ def is_shards(source: str) -> bool:
 
 
 def as_shards(
-    data: Sequence[str], options: IngestOptions, into: Location, apart: bool = False
+    data: Sequence[str],
+    options: IngestOptions,
+    into: Location,
+    watcher: Watcher,
+    apart: bool = False,
 ) -> list[Location]:
     """Sources become one set, free of duplicates between them, unless they must stay `apart`."""
     from actwise.shards.ingest import ingest
@@ -27,7 +32,7 @@ def as_shards(
             folders.append(Location.of(source))
         elif apart or at == data.index(sources[0]):
             folders.append(into / (f"shards-{at + 1}" if apart else "shards"))
-            ingest([source] if apart else sources, folders[-1], options)
+            ingest([source] if apart else sources, folders[-1], options, watcher.ingesting, watcher.say)
     return folders
 
 

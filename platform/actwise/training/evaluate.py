@@ -21,6 +21,7 @@ from actwise.training.checkpoints import Checkpoints
 from actwise.training.config import EvaluateConfig
 from actwise.training.data import as_shards, check_fit
 from actwise.training.run import MODEL, RunRecord
+from actwise.training.watcher import Watcher
 
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         if config.data:
             (scratch / TOKENIZER).write((folder / TOKENIZER).read())
             options = config.with_defaults({"tokenizer": name}).part(IngestOptions)
-            shards = as_shards(config.data, options, scratch)
+            shards = as_shards(config.data, options, scratch, Watcher())
         elif record:
             shards = record.shard_folders(run)
         else:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import ipaddress
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -15,19 +14,23 @@ import torch
 import torch.distributed as dist
 
 
-@contextlib.contextmanager
-def process_group(
+def join_group(
     address: str = "127.0.0.1",
     card: int | None = None,
     timeout_seconds: float = 600,
     rank: int = 0,
     ranks: int = 1,
     from_rank_zero: Callable[[Any], Any] = lambda value: value,
-) -> Iterator[torch.device]:
-    """Join the ranks, listening on this node's `address` alone, and yield this rank's device."""
+) -> torch.device:
+    """Join the ranks, listening on this node's `address` alone, and return this rank's device.
+
+    A process keeps its group for life, because DeepSpeed holds on to it.
+    """
     device = torch.device("cpu") if card is None else torch.device("cuda", card)
     if card is not None:
         torch.cuda.set_device(device)
+    if dist.is_initialized():
+        return device
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(card or 0))
     os.environ["DS_ACCELERATOR"] = device.type
     for interface, addresses in psutil.net_if_addrs().items():
@@ -43,5 +46,4 @@ def process_group(
     store = dist.TCPStore(host, port, ranks, rank == 0, timeout, master_listen_fd=descriptor)
     backend = "gloo" if card is None else "nccl"
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
-    yield device
-    dist.destroy_process_group()  # Not after an error, when it could wait for a dead peer.
+    return device

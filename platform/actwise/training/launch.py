@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from actwise.errors import UserError
@@ -23,11 +25,19 @@ from actwise.training.run import SCRATCH
 
 T = TypeVar("T")
 
-# glibc hands every large tensor back to the kernel, which must then zero its pages again.
-_KEEP_MEMORY = {
+_TRAIN_DEFAULTS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Another process to start, and nothing asks it.
+}
+CPU_ENVIRONMENT = {
+    # glibc would hand every large tensor back to the kernel, which must then zero its pages again.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 36),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # A thread that spins while another process has its partner's core slows a step severalfold.
+    "GOMP_SPINCOUNT": "10000",
 }
 
 
@@ -35,6 +45,10 @@ def launch(
     job: Job, placement: Placement, say: Callable[[str], None], tick: Callable[[], None]
 ) -> dict[str, Any] | None:
     """Rank 0's result, or None if a signal stopped the job. `tick` is called while it runs."""
+    # A worker that hangs ends itself. This is for one that is too frozen even for that.
+    os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(60 * job.config.timeout_minutes)
+    for name, value in _TRAIN_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, label_selector=here).remote(
         job.config.restarts
@@ -64,11 +78,14 @@ def launch(
     return result
 
 
-def trainer(work: Callable[..., Any], job: Job, placement: Placement) -> DataParallelTrainer:
+def trainer(
+    work: Callable[..., Any], job: Job, placement: Placement, restarts: int = -1
+) -> DataParallelTrainer:
+    """By default Ray restarts without limit, and the mailbox decides when to give up."""
     config, scratch = job.config, job.run / SCRATCH
     fewest = config.min_workers or placement.workers
-    environment = {"OMP_NUM_THREADS": str(placement.cpus)} | ({} if placement.gpu else _KEEP_MEMORY)
-    return DataParallelTrainer(
+    environment = {"OMP_NUM_THREADS": str(placement.cpus)} | ({} if placement.gpu else CPU_ENVIRONMENT)
+    return _Trainer(
         work,
         backend_config=_SharedCards(),
         scaling_config=ray.train.ScalingConfig(
@@ -80,10 +97,19 @@ def trainer(work: Callable[..., Any], job: Job, placement: Placement) -> DataPar
             name=job.owner,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=-1),  # The mailbox keeps count.
+            failure_config=ray.train.FailureConfig(max_failures=restarts),
             worker_runtime_env={"env_vars": environment},
         ),
     )
+
+
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Without the cleaner of placement groups where it cannot work: it needs the dashboard."""
+        callbacks = super()._create_default_callbacks()
+        if ray._private.worker.global_worker.node.webui_url:
+            return callbacks
+        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
 
 
 class _SharedCardsBackend(Backend):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from tokenizers import Tokenizer
 
@@ -22,6 +21,7 @@ from actwise.training.config import PRESETS, PretrainConfig
 from actwise.training.data import as_shards, check_fit
 from actwise.training.job import Job, mixture
 from actwise.training.run import SCRATCH
+from actwise.training.watcher import Watcher
 
 _FEWEST_STEPS = 150
 
@@ -31,17 +31,17 @@ def with_preset(config: PretrainConfig, default: str) -> PretrainConfig:
     return config.with_defaults(PRESETS[str(config.preset)])
 
 
-def prepare(config: PretrainConfig, run: Location, owner: str, say: Callable[[str], None]) -> Job:
+def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) -> Job:
     assert config.backbone and config.batch
     shape = backbone.read_shape(config.backbone)
     tokenizer = load_tokenizer(config.backbone)
     if not config.data:
-        say(
+        watcher.say(
             "No --data was given, so this run uses a small model-written sample. For real dialogs:\n"
             "  actwise pretrain --data my_dialogs.jsonl    (or a public corpus: --data sgd)"
         )
     options = config.with_defaults({"tokenizer": config.backbone}).part(IngestOptions)
-    folders = as_shards(config.data or [str(SAMPLE)], options, run, apart=bool(config.weights))
+    folders = as_shards(config.data or [str(SAMPLE)], options, run, watcher, bool(config.weights))
     acts = Manifest.read(folders[0]).acts
     check_fit(folders, config.backbone, fingerprint(tokenizer), acts)
 
@@ -52,7 +52,7 @@ def prepare(config: PretrainConfig, run: Location, owner: str, say: Callable[[st
     examples, labeled = train.everything.size, int(train.labeled_replies[train.among].sum())
     steps = config.steps or max(_FEWEST_STEPS, math.ceil(config.epochs * examples / config.batch))
     config = config.with_defaults({"steps": steps, "valid_every": min(max(steps // 4, 50), 2000)})
-    say(
+    watcher.say(
         f"{examples:,} training examples, {labeled:,} of them labelled. {steps:,} steps of "
         f"{config.batch} from {config.backbone}, in the {config.layout} layout."
     )

@@ -44,7 +44,7 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
         if record:
             config = with_preset(config, record.settings["preset"])
         if record and (run / SUMMARY).exists():
-            job = _checked(prepare(config, run, owner, lambda _: None), record)
+            job = _checked(prepare(config, run, owner, Watcher()), record)
             watcher.say(f"{run} has already finished, so there is nothing to train.")
             return _conclude(job, record, (run / SUMMARY).read_record(FORMAT_VERSION), None, watcher)
         with connected():
@@ -60,7 +60,7 @@ def _train(
     placement = place(config)
     check_nodes(run, owner, [], placement)  # Before the ingest, which would fail less clearly.
     config = with_preset(config, "base" if placement.gpu else "tiny")
-    job = _checked(prepare(config, run, owner, watcher.say), record)
+    job = _checked(prepare(config, run, owner, watcher), record)
     check_nodes(run, owner, job.shards, placement)
     stage_backbone(job)
     watcher.say(f"Starting {placement} in {run}")

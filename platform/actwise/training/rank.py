@@ -7,7 +7,6 @@ import errno
 import faulthandler
 import sys
 import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -30,7 +29,10 @@ def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
         return None
     timeout = 60 * job.config.timeout_minutes
     try:
-        with _RemoteSupervisor(mailbox, restarts, timeout, leads) as line, joined(timeout) as device:
+        with _RemoteSupervisor(mailbox, restarts, timeout, leads) as line:
+            device = join_ranks(timeout)
+            # DeepSpeed imports MLflow if it can, which takes seconds. No worker talks to MLflow.
+            sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
             from actwise.training.forecast import forecast
             from actwise.training.loop import train
 
@@ -58,14 +60,13 @@ def lasting_cause(error: Exception, job: Job) -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def joined(timeout_seconds: float) -> Iterator[torch.device]:
+def join_ranks(timeout_seconds: float) -> torch.device:
     """Form the process group of a Ray Train run.
 
     Ray's own Torch backend would have its store listen on every interface, and would import
     torch in the driver and the controller too.
     """
-    from actwise.training.group import process_group
+    from actwise.training.group import join_group
 
     context = ray.train.get_context()
     rank, ranks = context.get_world_rank(), context.get_world_size()
@@ -75,8 +76,7 @@ def joined(timeout_seconds: float) -> Iterator[torch.device]:
 
         card = get_device().index
     address = ray.util.get_node_ip_address()
-    with process_group(address, card, timeout_seconds, rank, ranks, broadcast_from_rank_zero) as device:
-        yield device
+    return join_group(address, card, timeout_seconds, rank, ranks, broadcast_from_rank_zero)
 
 
 class _RemoteSupervisor:

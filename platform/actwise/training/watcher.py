@@ -18,5 +18,8 @@ class Watcher:
     def log_to(self, log: Location) -> None:
         """Where the libraries' output belongs."""
 
+    def ingesting(self, stage: str, done: int, total: int) -> None:
+        """Progress of the ingest of a source."""
+
     def step(self, row: Row, steps: int) -> None:
         """A new line of `metrics.jsonl`."""

@@ -1,0 +1,205 @@
+"""A toy backbone and corpus, and ways to run whole jobs on them."""
+
+import contextlib
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+
+THINGS = ["train", "hotel", "taxi", "table", "ticket", "room", "bus", "flight"]
+DAYS = ["monday", "tuesday", "friday", "sunday", "today", "tomorrow"]
+EXCHANGES = [
+    ("i need a {thing}", "which day for the {thing} ?", "request"),
+    ("for {day} please", "booked for {day}", "notify_success"),
+    ("is there a {thing} {day} ?", "there is no {thing} {day}", "notify_failure"),
+    ("thanks for the {thing}", "goodbye", "bye"),
+]
+
+
+def write_corpus(path, dialogs=240):
+    rng = random.Random(0)
+    with Path(path).open("w") as file:
+        for number in range(dialogs):
+            messages = []
+            for asked, answer, act in rng.choices(EXCHANGES, k=rng.randint(2, 5)):
+                words = {"thing": rng.choice(THINGS), "day": rng.choice(DAYS)}
+                reply = {"role": "assistant", "content": answer.format(**words)}
+                messages.append({"role": "user", "content": asked.format(**words)})
+                messages.append(reply | ({"acts": [act]} if number % 3 else {}))
+            print(json.dumps({"id": str(number), "messages": messages}), file=file)
+    return str(path)
+
+
+def write_bert(folder):
+    import torch
+    import transformers
+
+    words = {word for *texts, _ in EXCHANGES for text in texts for word in text.split()}
+    special = ["[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    vocabulary = {word: n for n, word in enumerate([*special, *sorted(words), *THINGS, *DAYS])}
+    transformers.BertTokenizer(vocabulary).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 45, "num_hidden_layers": 2}
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_attention_heads=2, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+class Listener:
+    """A supervisor for a loop that runs without a driver. It can ask for a stop after a step."""
+
+    restarts = 0
+
+    def __init__(self, stop_after=None):
+        self.said, self.steps, self.stop_after = [], 0, stop_after
+
+    def say(self, text):
+        self.said.append(text)
+
+    def alive(self):
+        pass
+
+    def saved(self):
+        pass
+
+    def stop_requested(self):
+        self.steps += 1
+        return self.steps == self.stop_after
+
+
+@contextlib.contextmanager
+def prepared(out, *settings):
+    from actwise.storage import Location
+    from actwise.training.config import PretrainConfig
+    from actwise.training.lease import lease
+    from actwise.training.preparation import prepare, stage_backbone, with_preset
+    from actwise.training.watcher import Watcher
+
+    config, run = with_preset(PretrainConfig.parse(*settings), "tiny"), Location.of(out)
+    with lease(run) as owner:
+        job = prepare(config, run, owner, Watcher())
+        stage_backbone(job)
+        yield job
+
+
+def train_here(out, *settings, listener=None):
+    """The real loop and DeepSpeed, on one rank in this process."""
+    from actwise.training.group import join_group
+    from actwise.training.loop import train
+
+    with prepared(out, *settings) as job:
+        return train(job, join_group(), listener or Listener())
+
+
+def last_weights(run):
+    import safetensors.torch
+
+    last = max(Path(run).glob("checkpoints/*/checkpoint.json"))
+    return safetensors.torch.load_file(last.with_name("model.safetensors"))
+
+
+def rows(run):
+    file = Path(run, "metrics.jsonl")
+    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+
+def flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+@contextlib.contextmanager
+def started(*words, cwd=None, **environment):
+    """A Python process, which is ended with all that it started when the block is left."""
+    process = subprocess.Popen(
+        [sys.executable, *map(str, words)],
+        cwd=cwd,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        kill_tree(process)
+        process.communicate()
+
+
+def kill_tree(process):
+    if process.poll() is None:
+        for member in [psutil.Process(process.pid), *descendants(process)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def train_workers(members):
+    found = []
+    for member in members:
+        with contextlib.suppress(psutil.Error):
+            if "ray::RayTrainWorker" in " ".join(member.cmdline()):
+                found.append(member)
+    return found
+
+
+def wait_until(condition, seconds=180, process=None):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def listens(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+def mlflow_steps(uri, key="loss"):
+    """Each MLflow run's logged steps, by run id."""
+    from actwise.tracking.mirror import open_client
+
+    client, experiment = open_client(uri, "actwise")
+    ids = [run.info.run_id for run in client.search_runs([experiment])]
+    return {run: sorted(metric.step for metric in client.get_metric_history(run, key)) for run in ids}
+
+
+@contextlib.contextmanager
+def server(port, *words, host="127.0.0.1", cwd=None, **environment):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    command = [sys.executable, *map(str, words)]
+    process = subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **quiet)
+    try:
+        wait_until(lambda: listens(port, host), process=process)
+        yield process
+    finally:
+        kill_tree(process)
+        process.wait()
+
+
+def mlflow_server(folder, port, host="127.0.0.1"):
+    words = ["-m", "mlflow", "server", "--host", host, "--port", port, "--workers", 1]
+    words += ["--backend-store-uri", f"sqlite:///{folder}/server.db"]
+    return server(port, *words, host=host, cwd=folder, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+
+
+def request(method, url):
+    with urllib.request.urlopen(urllib.request.Request(url, method=method), timeout=30) as response:
+        return response.read()

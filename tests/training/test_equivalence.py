@@ -1,0 +1,141 @@
+"""Workers, ZeRO stages, micro-batches and resumes leave the weights unchanged."""
+
+import contextlib
+
+import pytest
+import safetensors.torch
+import torch
+from torch.testing import assert_close
+
+from actwise.batches.sampling import Sampler
+from actwise.model.bert import load_bert
+from actwise.recipes.galaxy import Galaxy
+from actwise.shards.reading import Shards
+from actwise.training.job import mixture
+from actwise.training.launch import trainer
+from actwise.training.placement import Placement
+from actwise.training.rank import join_ranks
+from tests import jobs, plain
+
+# With one labelled example in a batch, one rank has none. The low limit makes clipping count.
+EXACT = {"dropout": 0, "labeled_share": 0.125, "lr": 1e-3, "clip": 0.5, "weight_decay": 0.01}
+CASES = {
+    f"{layout}-zero{zero}-micro{micro}": {"layout": layout, "zero": zero, "micro_tokens": micro}
+    for layout, micros in (("turn", (1, 300, 9999)), ("dialog", (1, 9999)))
+    for zero in range(4)
+    for micro in micros
+}
+LONE = {"batch": 1, "labeled_share": 0, "loss.selection": 0, "loss.kl": 0}
+CASES |= {f"idle-rank-zero{zero}": {"zero": zero, **LONE} for zero in range(4)}
+
+
+def learning(case):
+    return {name: value for name, value in case.items() if name not in ("zero", "micro_tokens")}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture(scope="module")
+def alone(root, toy_settings):
+    def run(case):
+        out = root / "".join(f"{value}" for value in learning(case).values()).join("()")
+        if not out.exists():
+            jobs.train_here(out, toy_settings, EXACT, learning(case))
+        return out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def pairs(root, toy_settings):
+    """Runs every case on two Ray Train workers, in one launch."""
+    plans = {name: (case, None) for name, case in CASES.items()}
+    for zero in range(4):
+        jobs.train_here(root / f"grown{zero}", toy_settings, EXACT, listener=jobs.Listener(3))
+        plans[f"grown{zero}"] = {"zero": zero}, None
+        plans[f"shrunk{zero}"] = {"zero": zero}, 3
+        plans[f"skipping{zero}"] = {"zero": zero, "loss.act": 1e30, "labeled_share": 0.0625}, None
+        noisy = {"zero": zero, "dropout": 0.2}
+        plans |= {f"unbroken{zero}": (noisy, None), f"broken{zero}": (noisy, 2)}
+    with contextlib.ExitStack() as leases:
+        work = [
+            (leases.enter_context(jobs.prepared(root / name, toy_settings, EXACT, case)), stop)
+            for name, (case, stop) in plans.items()
+        ]
+        work += [(job, None) for job, stop in work if stop == 2]
+        listener = jobs.Listener
+
+        def run_all():
+            device = join_ranks(120)
+            from actwise.training.loop import train
+
+            for job, stop in work:
+                train(job, device, listener(stop))
+
+        trainer(run_all, work[0][0], Placement(2, 1, gpu=False), restarts=0).fit()
+    return root
+
+
+def assert_same_run(found, expected):
+    assert_close(jobs.last_weights(found), jobs.last_weights(expected), atol=1e-4, rtol=0)
+    assert len(jobs.rows(found)) == len(jobs.rows(expected)) == 6
+    for row, other in zip(jobs.rows(found), jobs.rows(expected)):
+        # Adam hides a gradient that is wrong by a factor, so its norm is compared too.
+        names = [n for n in other if n.startswith(("loss", "valid/", "grad_norm", "examples", "skip"))]
+        names.remove("examples_per_second")
+        assert {n: row[n] for n in names} == pytest.approx({n: other[n] for n in names}, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("layout", ["turn", "dialog"])
+def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
+    run = alone({"layout": layout})
+    with jobs.prepared(tmp_path, toy_settings, EXACT, {"layout": layout}) as job:
+        torch.manual_seed(0)
+        model = Galaxy(job.spec)
+        load_bert(model.stack, safetensors.torch.load(job.backbone_weights.read()), 4)
+    sampler = Sampler(Shards(job.shards), mixture(job.config))
+    adam = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0.01)
+    for step, row in enumerate(jobs.rows(run), start=1):
+        sum(plain.losses(model, sampler.split.read(sampler.picks(step), step)).values()).backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        assert row["grad_norm"] == pytest.approx(norm.item(), rel=1e-4) and norm > 0.5
+        adam.param_groups[0]["lr"] = 1e-3 * (7 - step) / 6
+        adam.step()
+        adam.zero_grad()
+    assert_close(jobs.last_weights(run), dict(model.state_dict()), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_two_workers_equal_one(pairs, alone, name):
+    assert_same_run(pairs / name, alone(CASES[name]))
+
+
+@pytest.mark.parametrize("zero", range(4))
+def test_a_run_saved_on_one_worker_resumes_on_two(pairs, alone, zero):
+    assert_same_run(pairs / f"grown{zero}", alone({}))
+
+
+@pytest.mark.parametrize("zero", range(4))
+def test_a_run_saved_on_two_workers_resumes_on_one(pairs, alone, toy_settings, zero):
+    assert len(jobs.rows(pairs / f"shrunk{zero}")) == 3
+    jobs.train_here(pairs / f"shrunk{zero}", toy_settings, EXACT, {"zero": 1})
+    assert_same_run(pairs / f"shrunk{zero}", alone({}))
+
+
+@pytest.mark.parametrize("zero", range(4))
+def test_a_resume_on_the_same_workers_is_bit_identical_with_dropout(pairs, zero):
+    assert [row["warming_up"] for row in jobs.rows(pairs / f"broken{zero}")] == [1, 0, 1, 0, 0, 0]
+    broken, unbroken = (jobs.last_weights(pairs / f"{name}{zero}") for name in ("broken", "unbroken"))
+    assert_close(broken, unbroken, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("zero", range(4))
+def test_every_stage_skips_the_same_non_finite_steps(pairs, alone, zero):
+    """Every other batch has a labelled example, whose gradient overflows."""
+    run = pairs / f"skipping{zero}"
+    assert jobs.rows(run)[-1]["skipped_steps"] == 3
+    expected = jobs.last_weights(alone({"loss.act": 1e30, "labeled_share": 0.0625}))
+    assert_close(jobs.last_weights(run), expected, atol=1e-4, rtol=0)

@@ -1,0 +1,125 @@
+import json
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from actwise.errors import UserError
+from actwise.recipes.galaxy import Galaxy
+from actwise.storage import Location
+from actwise.training.checkpoints import Checkpoints
+from actwise.training.config import EvaluateConfig
+from actwise.training.evaluate import evaluate
+from tests import jobs
+
+LONGER = {"steps": 12, "checkpoint_every": 2, "valid_every": 100}
+
+
+def saved_steps(run):
+    return [int(folder.name[5:]) for folder in sorted((run / "checkpoints").iterdir())]
+
+
+@pytest.fixture(scope="module")
+def unbroken(toy_settings, tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    jobs.train_here(run, toy_settings, LONGER)
+    return run
+
+
+@pytest.mark.parametrize("layout", ["turn", "dialog"])
+def test_a_run_learns_and_evaluate_repeats_its_validation(tmp_path, toy_settings, corpus, layout):
+    settings = {"steps": 220, "batch": 12, "lr": 6e-3, "layout": layout, "dropout": 0.02}
+    outcome = jobs.train_here(tmp_path, toy_settings, settings)
+    assert outcome["valid/act_f1"] > 0.9
+    assert outcome["valid/token_nll"] < 1
+    assert all(sample["acts"] and sample["reply"] for sample in outcome["samples"])
+    for data in (toy_settings["data"], corpus):
+        figures = evaluate(EvaluateConfig(model=str(tmp_path), data=[data], precision="fp32"))
+        for name in ("token_nll", "act_f1", "selection_accuracy"):
+            assert figures[name] == pytest.approx(outcome[f"valid/{name}"], rel=1e-5)
+
+
+def test_the_best_model_is_chosen_on_validation_and_survives_pruning(
+    tmp_path, toy_settings, monkeypatch
+):
+    errors, scores = iter([3.0, 1.0, 2.0, 2.5, 2.2, 2.1]), Galaxy.scores
+    monkeypatch.setattr(Galaxy, "scores", lambda *a: scores(*a) | {"token_nll": next(errors)})
+    outcome = jobs.train_here(tmp_path, toy_settings, LONGER, {"valid_every": 2, "best_by": "token_nll"})
+    assert (outcome["best_step"], saved_steps(tmp_path)) == (4, [4, 10, 12])
+    best = tmp_path / "checkpoints/step-000000004/model.safetensors"
+    assert (tmp_path / "model/model.safetensors").read_bytes() == best.read_bytes()
+
+
+def test_checkpoints_also_come_by_the_clock(tmp_path, toy_settings):
+    jobs.train_here(tmp_path, toy_settings, {"checkpoint_minutes": 1e-9, "keep_checkpoints": 9})
+    assert saved_steps(tmp_path) == [1, 2, 3, 4, 5, 6]
+
+
+def flip_a_bit(file):
+    content = bytearray(file.read_bytes())
+    content[-9] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("model.safetensors", flip_a_bit),
+        ("optimizer.safetensors", lambda file: file.unlink()),
+        ("checkpoint.json", lambda file: file.write_text('{"step": ')),
+        ("checkpoint.json", lambda file: file.write_text(file.read_text().replace('"step": 6', '"step": 7'))),
+    ],
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, toy_settings, unbroken, name, damage):
+    jobs.train_here(tmp_path, toy_settings, LONGER, listener=jobs.Listener(stop_after=6))
+    damage(tmp_path / "checkpoints/step-000000006" / name)
+    with (tmp_path / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 7, "lo')
+    jobs.train_here(tmp_path, toy_settings, LONGER, listener=(listener := jobs.Listener()))
+    assert "step-000000006 is damaged" in listener.said[0]
+    assert listener.said[1] == "Resuming after step 4."
+    assert_close(jobs.last_weights(tmp_path), jobs.last_weights(unbroken), atol=0, rtol=0)
+    assert [row["loss"] for row in jobs.rows(tmp_path)] == [row["loss"] for row in jobs.rows(unbroken)]
+
+
+def test_a_run_killed_after_its_last_checkpoint_still_gets_its_model(tmp_path, toy_settings, unbroken):
+    shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("model"))
+    assert jobs.train_here(tmp_path / "run", toy_settings, LONGER)["best_step"] == 12
+    assert jobs.rows(tmp_path / "run") == jobs.rows(unbroken)
+
+
+def test_a_checkpoint_of_a_newer_format_is_refused_and_kept(tmp_path, unbroken):
+    shutil.copytree(unbroken, tmp_path / "run")
+    record = tmp_path / "run/checkpoints/step-000000012/checkpoint.json"
+    record.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(UserError, match="Upgrade actwise"):
+        Checkpoints(Location.of(tmp_path / "run")).latest_whole(print)
+    assert record.exists()
+
+
+def test_non_finite_steps_in_a_row_stop_the_run_on_its_last_good_state(
+    tmp_path, toy_settings, monkeypatch
+):
+    jobs.train_here(tmp_path / "good", toy_settings, {"steps": 12}, listener=jobs.Listener(3))
+    listener, objective = jobs.Listener(), Galaxy.objective
+    monkeypatch.setattr(
+        Galaxy, "objective", lambda *a: objective(*a) * (1 if listener.steps < 3 else torch.nan)
+    )
+    with pytest.raises(UserError, match=r"5 steps in a row.*after step 3"):
+        jobs.train_here(tmp_path / "bad", toy_settings, {"steps": 12}, listener=listener)
+    assert saved_steps(tmp_path / "bad") == [3]
+    good, bad = (jobs.last_weights(tmp_path / name) for name in ("good", "bad"))
+    assert_close(good, bad, atol=0, rtol=0)
+    assert [row["loss"] is None for row in jobs.rows(tmp_path / "bad")] == [False] * 3 + [True] * 4
+
+
+def test_a_job_that_was_taken_for_dead_publishes_nothing(tmp_path, toy_settings):
+    class Usurped(jobs.Listener):
+        def stop_requested(self):
+            Location.of(tmp_path / ".lease.json").write_json({"owner": "successor"})
+            return False
+
+    with pytest.raises(UserError, match="taken over"):
+        jobs.train_here(tmp_path, toy_settings, listener=Usurped())
+    assert not list(tmp_path.glob("checkpoints/*/checkpoint.json"))
