@@ -6,7 +6,9 @@ import pytest
 with contextlib.suppress(ImportError):  # The GPU tests run without it.
     from hypothesis import settings
 
-    settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+    settings.register_profile(
+        "quick", derandomize=True, deadline=None, max_examples=40, database=None
+    )
     settings.load_profile("quick")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="true")
 os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on this machine.

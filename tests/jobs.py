@@ -10,6 +10,7 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -98,6 +99,20 @@ def train_here(out, *settings, listener=None):
         return train(job, join_group(), listener or Listener())
 
 
+def poisoned_by(labels):
+    """Make the gradient of each micro-batch that has a labelled example NaN."""
+    from actwise.recipes.galaxy import Galaxy
+
+    sums = Galaxy.sums
+
+    def poisoned(model, states, targets):
+        found = sums(model, states, targets)
+        bad = labels and model.training and targets.acts.any()
+        return found | {"act": found["act"] * (float("nan") if bad else 1)}
+
+    return mock.patch.object(Galaxy, "sums", poisoned)
+
+
 def last_weights(run):
     import safetensors.torch
 
@@ -178,7 +193,9 @@ def mlflow_steps(uri, key="loss"):
 
     client, experiment = open_client(uri, "actwise")
     ids = [run.info.run_id for run in client.search_runs([experiment])]
-    return {run: sorted(metric.step for metric in client.get_metric_history(run, key)) for run in ids}
+    return {
+        run: sorted(metric.step for metric in client.get_metric_history(run, key)) for run in ids
+    }
 
 
 @contextlib.contextmanager

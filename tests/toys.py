@@ -8,7 +8,7 @@ import torch
 
 from actwise.batches.layouts import Excerpt
 from actwise.model.spec import ModelSpec, Shape
-from actwise.recipes.base import Compute
+from actwise.recipes.base import Compute, Method
 from actwise.recipes.galaxy import Galaxy
 from actwise.recipes.scoring import add_up
 from actwise.shards import format as shard_format
@@ -19,10 +19,13 @@ ACTS = [f"act{number}" for number in range(20)]
 VOCABULARY = 96
 
 
-def model(layout, weights=None, dropout=0.0, layers=2):
+def model(layout, weights=None, dropout=0.0, layers=2, **choices):
     torch.manual_seed(0)
     shape = Shape(VOCABULARY, width=32, layers=layers, heads=2, hidden=48)
-    built = Galaxy(ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy"), weights, dropout)
+    built = Galaxy(
+        ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy"),
+        Method(weights or {}, dropout, **choices),
+    )
     with torch.no_grad():
         for weight in built.parameters():
             weight.add_(torch.randn_like(weight) * 0.1)
@@ -81,7 +84,9 @@ def states(recipe, chosen):
 def write_shards(folder, dialogs, splits=None):
     rows = [
         {
-            "key": int(shard_format.checksum(b"|".join(t.tokens.tobytes() for t in turns))[:16], 16),
+            "key": int(
+                shard_format.checksum(b"|".join(t.tokens.tobytes() for t in turns))[:16], 16
+            ),
             "split": splits[number] if splits else 0,
             "replies": sum(turn.is_reply for turn in turns),
             "labeled_replies": sum(turn.is_reply and bool(turn.acts) for turn in turns),
@@ -95,7 +100,9 @@ def write_shards(folder, dialogs, splits=None):
         writer.write_batch(batch)
     content, folder = sink.getvalue(), Location.of(folder)
     (folder / "0.arrow").write(content)
-    file = shard_format.ShardFile("0.arrow", len(rows), len(content), shard_format.checksum(content))
+    file = shard_format.ShardFile(
+        "0.arrow", len(rows), len(content), shard_format.checksum(content)
+    )
     shard_format.Manifest("toy", "toy", ACTS, [file]).write(folder)
     return folder
 

@@ -8,4 +8,5 @@ warmup: 0.1
 dropout: 0.3
 loss:
   selection: 0
+  act: 1
   kl: 5

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
@@ -67,6 +69,17 @@ class Settings(BaseModel):
     def part(self, kind: type[S]) -> S:
         """The settings that these inherit from `kind`."""
         return kind.parse(self.model_dump(include=set(kind.model_fields)))
+
+
+def read_yaml(path: str) -> dict[str, Any]:
+    try:
+        with Path(path).open("rb") as file:
+            values = yaml.safe_load(file) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold settings as `name: value` lines.")
+    return values
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

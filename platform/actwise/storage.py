@@ -43,6 +43,12 @@ class Location:
         return f"{uri.scheme}://{uri.netloc.rpartition('@')[2]}{uri.path.rstrip('/')}{self.below}"
 
     @property
+    def uri(self) -> str:
+        """Text that `of` turns back into this place. Unlike `str`, it keeps credentials."""
+        base, mark, query = self.root.partition("?") if not self.is_local else (self.root, "", "")
+        return base.rstrip("/") + self.below + mark + query
+
+    @property
     def is_local(self) -> bool:
         return "://" not in self.root
 

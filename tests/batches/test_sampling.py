@@ -76,7 +76,9 @@ def test_ranks_get_nearly_equal_tokens(shards, layout):
     for rank in range(4):
         picks = sampler.split.share(sampler.picks(1), rank, 4, layout == "dialog")
         excerpts = sampler.split.read(picks, 1)
-        rows.append(sum(p.rows() for e in excerpts for p in model.layout.pieces(e, model.views(True))))
+        rows.append(
+            sum(p.rows() for e in excerpts for p in model.layout.pieces(e, model.views(True)))
+        )
     assert max(rows) < 1.1 * np.mean(rows)
 
 
@@ -143,7 +145,9 @@ def test_sets_mix_by_weight_or_by_size(tmp_path, whole):
 def test_a_dialog_held_out_by_one_set_is_not_trained_on_from_another(tmp_path):
     training = toys.write_shards(tmp_path / "a", dialogs(10))
     held_out = toys.write_shards(tmp_path / "b", dialogs(3), [2, 1, 2])
-    assert Split(Shards([training, held_out]), "train").everything.dialogs.tolist() == [*range(3, 10)]
+    assert Split(Shards([training, held_out]), "train").everything.dialogs.tolist() == [
+        *range(3, 10)
+    ]
 
 
 def test_a_share_without_labels_is_refused(shards):

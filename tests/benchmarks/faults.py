@@ -81,7 +81,9 @@ def main():
             deadline = time.monotonic() + 2 * (rng.random() < 0.4)
             while time.monotonic() < deadline and not unpublished(run):
                 pass
-            for process in {"worker": workers, "driver": members[:1]}.get(victim, workers + members):
+            for process in {"worker": workers, "driver": members[:1]}.get(
+                victim, workers + members
+            ):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             done[f"kills of {victim}"] += 1
@@ -104,7 +106,9 @@ def main():
         assert_close(jobs.last_weights(run), jobs.last_weights(folder / "unbroken"), atol=0, rtol=0)
         assert [row["step"] for row in jobs.rows(run)] == every_step
         assert jobs.mlflow_steps(uri) == {json.loads(out)["mlflow_run_id"]: every_step}
-    print(json.dumps(done | Counter(steps=steps)), "The run ended bit-identical to an unbroken one.")
+    print(
+        json.dumps(done | Counter(steps=steps)), "The run ended bit-identical to an unbroken one."
+    )
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ import torch
 from actwise.batches.sampling import Mixture, Sampler
 from actwise.model import devices
 from actwise.model.spec import ModelSpec, Shape
+from actwise.recipes.base import Method
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.galaxy import Galaxy
 from actwise.shards.reading import Turn
@@ -53,7 +54,9 @@ def read_dialogs(path, tokenizer):
 
 
 def bare(args, layout, folder):
-    model = Galaxy(ModelSpec("galaxy", layout, SHAPES[args.preset], toys.ACTS, 1, 2, ""), WEIGHTS, 0.3)
+    model = Galaxy(
+        ModelSpec("galaxy", layout, SHAPES[args.preset], toys.ACTS, 1, 2, ""), Method(WEIGHTS, 0.3)
+    )
     model.to(DEVICE)
     if args.compile:
         model.stack.compile_layers()
@@ -133,7 +136,9 @@ def main():
     parser.add_argument("--yardstick_micro", type=int, default=4)
     parser.add_argument("--command", action="store_true")
     parser.add_argument("--bare", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--only", help=argparse.SUPPRESS)  # A fresh process, for its own peak memory.
+    parser.add_argument(
+        "--only", help=argparse.SUPPRESS
+    )  # A fresh process, for its own peak memory.
     args = parser.parse_args()
     baseline = None
 
@@ -141,7 +146,9 @@ def main():
         keys = ("examples_per_second", "peak_memory_gb", "utilization", "tokens_per_example")
         shown = {key: round(found[key], 3) for key in (*keys, "gflop_per_example") if key in found}
         if baseline:
-            shown["ratio"] = round(found["examples_per_second"] / baseline["examples_per_second"], 2)
+            shown["ratio"] = round(
+                found["examples_per_second"] / baseline["examples_per_second"], 2
+            )
         print(json.dumps({"timed": name} | shown), flush=True)
 
     with tempfile.TemporaryDirectory() as folder:

@@ -41,7 +41,9 @@ def main():
     train = Split(shards, "train", settings["labeled_ratio"], settings["seed"])
     texts, targets = labeled(train, sys.maxsize, acts)
     valid_texts, valid_targets = labeled(Split(shards, "valid"), settings["valid_examples"], acts)
-    fitted = [TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(t) for t in texts]
+    fitted = [
+        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(t) for t in texts
+    ]
     features = [[v.transform(t) for v, t in zip(fitted, each)] for each in (texts, valid_texts)]
     scores = {}
     for fields, inverse_penalty in itertools.product((1, 2, 3), (3, 10)):
@@ -50,7 +52,9 @@ def main():
         for act in np.flatnonzero(targets.any(0)):
             model = LogisticRegression(C=inverse_penalty, solver="liblinear", dual=True)
             predicted[:, act] = model.fit(x, targets[:, act]).predict(valid_x)
-        scores[f"{fields} fields, C={inverse_penalty}"] = f1_score(valid_targets, predicted, average="micro")
+        scores[f"{fields} fields, C={inverse_penalty}"] = f1_score(
+            valid_targets, predicted, average="micro"
+        )
     print(json.dumps({"labeled_examples": len(targets), "act_f1": max(scores.values()), **scores}))
 
 

@@ -35,7 +35,11 @@ def unbroken(flags, tmp_path_factory):
         members = [psutil.Process(job.pid), *jobs.descendants(job)]
         pids = {member.pid for member in members}
         sockets = [found for found in psutil.net_connections() if found.pid in pids]
-        commands = " ".join(" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]) if p.pid in pids)
+        commands = " ".join(
+            " ".join(p.info["cmdline"] or [])
+            for p in psutil.process_iter(["cmdline"])
+            if p.pid in pids
+        )
         out, err = job.communicate()
     assert job.returncode == 0, err
     seen = {"members": members, "sockets": sockets, "commands": commands, "home": home}
@@ -48,7 +52,9 @@ def is_loopback(address):
 
 def test_a_run_writes_its_files_and_one_mlflow_run(unbroken):
     run = Path(unbroken["run"])
-    assert json.loads((run / "summary.json").read_text())["mlflow_run_id"] == unbroken["mlflow_run_id"]
+    assert (
+        json.loads((run / "summary.json").read_text())["mlflow_run_id"] == unbroken["mlflow_run_id"]
+    )
     for key in ("loss/kl", "gate", "grad_norm", "lr", "tokens_per_second", "data_wait_seconds"):
         assert key in jobs.rows(run)[0]
     steps = jobs.mlflow_steps(unbroken["mlflow_uri"])
@@ -76,7 +82,7 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert "already finished" in capfd.readouterr().err
     assert main(["pretrain", f"--config={unbroken['run']}/config.yaml", out]) == 0
     assert main(["pretrain", *flags, out, "--loss.kl=3"]) == 2
-    assert "--loss.kl was 1.0 and is now 3.0" in capfd.readouterr().err
+    assert "--loss.kl was 0.5 and is now 3.0" in capfd.readouterr().err
 
     other = jobs.write_corpus(tmp_path / "other.jsonl", 100)
     assert main(["ingest", other, f"--out={tmp_path}/shards", f"--tokenizer={bert}"]) == 0
@@ -89,7 +95,9 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert figures["token_nll"] == pytest.approx(unbroken["valid/token_nll"], rel=1e-5)
 
 
-def test_ctrl_c_sigterm_sigkill_and_a_hung_worker_leave_the_run_bit_identical(unbroken, flags, tmp_path):
+def test_ctrl_c_sigterm_sigkill_and_a_hung_worker_leave_the_run_bit_identical(
+    unbroken, flags, tmp_path
+):
     run = tmp_path / "run"
     words = (*PRETRAIN, *flags, f"--out={run}", "--timeout_minutes=0.5", "--json")
 
@@ -97,7 +105,10 @@ def test_ctrl_c_sigterm_sigkill_and_a_hung_worker_leave_the_run_bit_identical(un
         target = len(jobs.rows(run)) + 5
         jobs.wait_until(lambda: len(jobs.rows(run)) >= target, process=job)
 
-    for stop in (lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)):
+    for stop in (
+        lambda pid: os.killpg(pid, signal.SIGINT),
+        lambda pid: os.kill(pid, signal.SIGTERM),
+    ):
         with jobs.started(*words, "--checkpoint_every=1000", cwd=tmp_path) as job:
             advance(job)
             members = jobs.descendants(job)

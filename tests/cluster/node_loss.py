@@ -53,7 +53,9 @@ def scenario(folder, namespaces=False):
     s3, mlflow, gcs, dashboard = (jobs.free_port() for _ in range(4))
     secret = secrets.token_hex(12)
     with contextlib.ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # Sockets need short paths.
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(dir="/tmp")
+        )  # Sockets need short paths.
         environment = os.environ | {
             "PATH": f"{RAY.parent}:{os.environ['PATH']}",
             "RAY_TMPDIR": scratch,
@@ -73,26 +75,45 @@ def scenario(folder, namespaces=False):
         def start(name, *command, **more):
             log = stack.enter_context((folder / f"{name}.log").open("w"))
             words = list(map(str, command))
-            process = subprocess.Popen(words, env=environment | more, stdout=log, stderr=log, cwd=ROOT)
+            process = subprocess.Popen(
+                words, env=environment | more, stdout=log, stderr=log, cwd=ROOT
+            )
             stack.callback(jobs.kill_tree, process)
             return process
 
         def ray_node(name, *command, address, **more):
-            flags = ["--min-worker-port=0", "--max-worker-port=0", "--object-store-memory=100000000"]
-            flags += [f"--dashboard-agent-listen-port={jobs.free_port()}", f"--node-ip-address={address}"]
+            flags = [
+                "--min-worker-port=0",
+                "--max-worker-port=0",
+                "--object-store-memory=100000000",
+            ]
+            flags += [
+                f"--dashboard-agent-listen-port={jobs.free_port()}",
+                f"--node-ip-address={address}",
+            ]
             process = start(name, *command, *flags, RAY_ADDRESS="", **more)
             log = folder / f"{name}.log"
             jobs.wait_until(lambda: "Ray runtime started" in log.read_text(), process=process)
             return process
 
-        ports = f"--port={gcs}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={jobs.free_port()}"
-        ray_node("head", sys.executable, "cluster/head.py", scratch, "--num-cpus=0", *ports, address=head)
+        ports = (
+            f"--port={gcs}",
+            f"--dashboard-port={dashboard}",
+            f"--ray-client-server-port={jobs.free_port()}",
+        )
+        ray_node(
+            "head", sys.executable, "cluster/head.py", scratch, "--num-cpus=0", *ports, address=head
+        )
         nodes = []
         for number in range(2):
-            address, inside = stack.enter_context(host(number, private)) if namespaces else (head, [])
+            address, inside = (
+                stack.enter_context(host(number, private)) if namespaces else (head, [])
+            )
             join = [RAY, "start", f"--address={head}:{gcs}", "--num-cpus=1", "--block"]
             cache = str(folder / f"cache{number}")
-            nodes.append(ray_node(f"node{number}", *inside, *join, address=address, ACTWISE_CACHE=cache))
+            nodes.append(
+                ray_node(f"node{number}", *inside, *join, address=address, ACTWISE_CACHE=cache)
+            )
 
         def submit(name, out):
             settings = {"data": jobs.write_corpus(folder / "dialogs.jsonl"), "out": out}
@@ -122,8 +143,13 @@ def scenario(folder, namespaces=False):
         assert rows[-1]["loss"] < rows[0]["loss"] / 2
         assert len(list(folder.glob("cache1/shards/*.arrow"))) == 1
         stored = [child.read() for child in run.children() if child.info().is_file]
-        assert not any(secret.encode() in text for text in [*stored, (folder / "server.db").read_bytes()])
-        return {"restarts": rows[-1]["restarts"], "resumed_at": [r["step"] for r in rows if r["warming_up"]]}
+        assert not any(
+            secret.encode() in text for text in [*stored, (folder / "server.db").read_bytes()]
+        )
+        return {
+            "restarts": rows[-1]["restarts"],
+            "resumed_at": [r["step"] for r in rows if r["warming_up"]],
+        }
 
 
 if __name__ == "__main__":

@@ -38,7 +38,12 @@ def test_dockerfile():
 def test_kubernetes_objects_and_ray_pod_templates(tmp_path):
     spec = load("kuberay/raycluster.yaml")["spec"]
     pods = [
-        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "ray"}, "template": g["template"]}
+        {
+            "apiVersion": "v1",
+            "kind": "PodTemplate",
+            "metadata": {"name": "ray"},
+            "template": g["template"],
+        }
         for g in (spec["headGroupSpec"], *spec["workerGroupSpecs"])
     ]
     (tmp_path / "pods.yaml").write_text(yaml.safe_dump_all(pods))
@@ -70,6 +75,8 @@ def test_runtime_environment():
     assert set(RuntimeEnv(**load("runtime-env.yaml"))) <= RuntimeEnv.known_fields
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "jobs/configs").glob("*.yaml")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "config", sorted((ROOT / "jobs/configs").rglob("*.yaml")), ids=lambda p: p.stem
+)
 def test_shipped_configs_parse(config):
     assert parse("pretrain", ["--config", str(config)])[0].model_fields_set

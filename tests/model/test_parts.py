@@ -68,7 +68,7 @@ def test_a_step_reads_no_value_back_from_its_device(layout):
     device = torch.device("meta")
     model = toys.model(layout, dropout=0.1).to(device)
     for batch in model.micro_batches(toys.excerpts(), Compute(device)):
-        sums = model.sums(model.stack(batch.pack, model.dropout), batch.targets)
+        sums = model.sums(model.stack(batch.pack, 0.1), batch.targets)
         model.objective(sums, batch.counts).backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
 
@@ -77,7 +77,9 @@ def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs():
     from torch.utils.flop_counter import FlopCounterMode
 
     stack = toys.model("turn").stack
-    packed = pack([[Segment(np.arange(3, 8), sees=16, read="a"), Segment(np.arange(11), sees=16)]], ["a"], 16)
+    packed = pack(
+        [[Segment(np.arange(3, 8), sees=16, read="a"), Segment(np.arange(11), sees=16)]], ["a"], 16
+    )
     packed = to_device(packed, torch.device("cpu"))
     with FlopCounterMode(display=False) as counter:
         stack(packed, 0.1)["a"].sum().backward()

@@ -121,7 +121,9 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
     act = F.binary_cross_entropy_with_logits(torch.cat([z1[:2], z2[:2]]), acts[:2].repeat(2, 1))
     for found, expected in ((sums["kl"] / 6, kl), (sums["act"] / 2, act)):
         assert_close(found, expected)
-        both = (torch.autograd.grad(x, [first, second], retain_graph=True) for x in (found, expected))
+        both = (
+            torch.autograd.grad(x, [first, second], retain_graph=True) for x in (found, expected)
+        )
         assert_close(*both)
 
 

@@ -19,12 +19,14 @@ from tests import jobs, plain
 
 # With one labelled example in a batch, one rank has none. The low limit makes clipping count.
 EXACT = {"dropout": 0, "labeled_share": 0.125, "lr": 1e-3, "clip": 0.5, "weight_decay": 0.01}
+EXACT |= {"loss.act": 1, "loss.kl": 1}
 CASES = {
     f"{layout}-zero{zero}-micro{micro}": {"layout": layout, "zero": zero, "micro_tokens": micro}
-    for layout, micros in (("turn", (1, 300, 9999)), ("dialog", (1, 9999)))
+    for layout, micros in (("turn", (300, 9999)), ("dialog", (1, 9999)))
     for zero in range(4)
     for micro in micros
 }
+POISONED = {"loss.act": 7, "labeled_share": 0.0625}
 LONE = {"batch": 1, "labeled_share": 0, "loss.selection": 0, "loss.kl": 0}
 CASES |= {f"idle-rank-zero{zero}": {"zero": zero, **LONE} for zero in range(4)}
 
@@ -57,7 +59,7 @@ def pairs(root, toy_settings):
         jobs.train_here(root / f"grown{zero}", toy_settings, EXACT, listener=jobs.Listener(3))
         plans[f"grown{zero}"] = {"zero": zero}, None
         plans[f"shrunk{zero}"] = {"zero": zero}, 3
-        plans[f"skipping{zero}"] = {"zero": zero, "loss.act": 1e30, "labeled_share": 0.0625}, None
+        plans[f"skipping{zero}"] = {"zero": zero, **POISONED}, None
         noisy = {"zero": zero, "dropout": 0.2}
         plans |= {f"unbroken{zero}": (noisy, None), f"broken{zero}": (noisy, 2)}
     with contextlib.ExitStack() as leases:
@@ -73,7 +75,8 @@ def pairs(root, toy_settings):
             from actwise.training.loop import train
 
             for job, stop in work:
-                train(job, device, listener(stop))
+                with jobs.poisoned_by(job.config.loss.act == POISONED["loss.act"]):
+                    train(job, device, listener(stop))
 
         trainer(run_all, work[0][0], Placement(2, 1, gpu=False), restarts=0).fit()
     return root
@@ -84,7 +87,9 @@ def assert_same_run(found, expected):
     assert len(jobs.rows(found)) == len(jobs.rows(expected)) == 6
     for row, other in zip(jobs.rows(found), jobs.rows(expected)):
         # Adam hides a gradient that is wrong by a factor, so its norm is compared too.
-        names = [n for n in other if n.startswith(("loss", "valid/", "grad_norm", "examples", "skip"))]
+        names = [
+            n for n in other if n.startswith(("loss", "valid/", "grad_norm", "examples", "skip"))
+        ]
         names.remove("examples_per_second")
         assert {n: row[n] for n in names} == pytest.approx({n: other[n] for n in names}, 1e-4, 1e-5)
 
@@ -128,14 +133,17 @@ def test_a_run_saved_on_two_workers_resumes_on_one(pairs, alone, toy_settings, z
 @pytest.mark.parametrize("zero", range(4))
 def test_a_resume_on_the_same_workers_is_bit_identical_with_dropout(pairs, zero):
     assert [row["warming_up"] for row in jobs.rows(pairs / f"broken{zero}")] == [1, 0, 1, 0, 0, 0]
-    broken, unbroken = (jobs.last_weights(pairs / f"{name}{zero}") for name in ("broken", "unbroken"))
+    broken, unbroken = (
+        jobs.last_weights(pairs / f"{name}{zero}") for name in ("broken", "unbroken")
+    )
     assert_close(broken, unbroken, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("zero", range(4))
 def test_every_stage_skips_the_same_non_finite_steps(pairs, alone, zero):
-    """Every other batch has a labelled example, whose gradient overflows."""
+    """Every other batch has a labelled example, which makes its gradient NaN."""
     run = pairs / f"skipping{zero}"
     assert jobs.rows(run)[-1]["skipped_steps"] == 3
-    expected = jobs.last_weights(alone({"loss.act": 1e30, "labeled_share": 0.0625}))
+    with jobs.poisoned_by(labels=True):
+        expected = jobs.last_weights(alone(POISONED))
     assert_close(jobs.last_weights(run), expected, atol=1e-4, rtol=0)

@@ -45,7 +45,9 @@ def test_the_best_model_is_chosen_on_validation_and_survives_pruning(
 ):
     errors, scores = iter([3.0, 1.0, 2.0, 2.5, 2.2, 2.1]), Galaxy.scores
     monkeypatch.setattr(Galaxy, "scores", lambda *a: scores(*a) | {"token_nll": next(errors)})
-    outcome = jobs.train_here(tmp_path, toy_settings, LONGER, {"valid_every": 2, "best_by": "token_nll"})
+    outcome = jobs.train_here(
+        tmp_path, toy_settings, LONGER, {"valid_every": 2, "best_by": "token_nll"}
+    )
     assert (outcome["best_step"], saved_steps(tmp_path)) == (4, [4, 10, 12])
     best = tmp_path / "checkpoints/step-000000004/model.safetensors"
     assert (tmp_path / "model/model.safetensors").read_bytes() == best.read_bytes()
@@ -68,10 +70,15 @@ def flip_a_bit(file):
         ("model.safetensors", flip_a_bit),
         ("optimizer.safetensors", lambda file: file.unlink()),
         ("checkpoint.json", lambda file: file.write_text('{"step": ')),
-        ("checkpoint.json", lambda file: file.write_text(file.read_text().replace('"step": 6', '"step": 7'))),
+        (
+            "checkpoint.json",
+            lambda file: file.write_text(file.read_text().replace('"step": 6', '"step": 7')),
+        ),
     ],
 )
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, toy_settings, unbroken, name, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(
+    tmp_path, toy_settings, unbroken, name, damage
+):
     jobs.train_here(tmp_path, toy_settings, LONGER, listener=jobs.Listener(stop_after=6))
     damage(tmp_path / "checkpoints/step-000000006" / name)
     with (tmp_path / "metrics.jsonl").open("a") as metrics:
@@ -80,10 +87,14 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, toy_setting
     assert "step-000000006 is damaged" in listener.said[0]
     assert listener.said[1] == "Resuming after step 4."
     assert_close(jobs.last_weights(tmp_path), jobs.last_weights(unbroken), atol=0, rtol=0)
-    assert [row["loss"] for row in jobs.rows(tmp_path)] == [row["loss"] for row in jobs.rows(unbroken)]
+    assert [row["loss"] for row in jobs.rows(tmp_path)] == [
+        row["loss"] for row in jobs.rows(unbroken)
+    ]
 
 
-def test_a_run_killed_after_its_last_checkpoint_still_gets_its_model(tmp_path, toy_settings, unbroken):
+def test_a_run_killed_after_its_last_checkpoint_still_gets_its_model(
+    tmp_path, toy_settings, unbroken
+):
     shutil.copytree(unbroken, tmp_path / "run", ignore=shutil.ignore_patterns("model"))
     assert jobs.train_here(tmp_path / "run", toy_settings, LONGER)["best_step"] == 12
     assert jobs.rows(tmp_path / "run") == jobs.rows(unbroken)

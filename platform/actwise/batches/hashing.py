@@ -1,5 +1,7 @@
 """Randomness as pure functions, so that any worker can recompute any draw."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -25,6 +27,8 @@ def shuffled(positions: ArrayLike, size: int, *keys: int) -> NDArray[np.int64]:
     values = np.array(positions, np.uint64)
     pending = np.ones(len(values), bool)
     while pending.any():  # The cipher permutes up to 4 x size values: repeat until in range.
+        left: NDArray[Any]
+        right: NDArray[Any]
         left, right = values[pending] >> half, values[pending] & low
         for at in range(_FEISTEL_ROUNDS):
             left, right = right, left ^ (mix(right, key + at) & low)

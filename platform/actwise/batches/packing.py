@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -142,7 +142,8 @@ def _plan(lengths: Ints, owners: Ints, sight: Ints, granule: int) -> Plan[Ints]:
     counts = np.bincount(owners, minlength=len(lengths))
     query_starts = np.cumsum(counts) - counts
     padded = -(-lengths // granule) * granule
-    blocks, queries, keys, real = [], [], [], []
+    blocks, queries, keys = [], [], []
+    real: list[Any] = []
     for width in np.unique(padded).tolist():
         members = np.flatnonzero((padded == width) & (counts > 0))[:, None]
         if not len(members):

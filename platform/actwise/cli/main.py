@@ -8,17 +8,14 @@ import json
 import sys
 import typing
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-import yaml
-
 from actwise.errors import Interrupted, UserError
 from actwise.redaction import redact
-from actwise.settings import Settings, nearest
+from actwise.settings import Settings, nearest, read_yaml
 
-COMMANDS = ("ingest", "inspect", "pretrain", "evaluate", "ui")
+COMMANDS = ("ingest", "inspect", "pretrain", "sweep", "evaluate", "ui")
 """Modules of this package. Each has `Config`, `run`, `show`, and maybe `POSITIONAL`."""
 
 
@@ -81,10 +78,12 @@ def parse(name: str, flags: Sequence[str]) -> tuple[Settings, bool]:
     parsed, unknown = parser.parse_known_intermixed_args(flags)
     if unknown:
         flag = unknown[0].partition("=")[0]
-        raise UserError(f"Unknown argument '{flag}'.{nearest(flag, known)} See `{parser.prog} --help`.")
+        raise UserError(
+            f"Unknown argument '{flag}'.{nearest(flag, known)} See `{parser.prog} --help`."
+        )
     values = vars(parsed)
     as_json = values.pop("json", False)
-    from_file = _read_yaml(values.pop("config")) if "config" in values else {}
+    from_file = read_yaml(values.pop("config")) if "config" in values else {}
     return command.Config.parse(from_file, values), as_json
 
 
@@ -110,14 +109,3 @@ def _add_settings(parser: _Parser, config: type[Settings], positional: str | Non
         flags.append(f"--{name}")
         parser.add_argument(f"--{name}", dest=name, **options)
     return flags
-
-
-def _read_yaml(path: str) -> dict[str, Any]:
-    try:
-        with Path(path).open("rb") as file:
-            values = yaml.safe_load(file) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold settings as `name: value` lines.")
-    return values

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Config = PretrainConfig
 
 
-class _OnScreen(Watcher):
+class OnScreen(Watcher):
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
 
@@ -28,6 +28,9 @@ class _OnScreen(Watcher):
 
     def ingesting(self, stage: str, done: int, total: int) -> None:
         self._terminal.progress(stage, done, total)
+
+    def trials(self, done: int, total: int) -> None:
+        self._terminal.progress(f"{done}/{total} trials", done, total)
 
     def step(self, row: dict[str, Any], steps: int) -> None:
         losses = "  ".join(
@@ -41,7 +44,7 @@ class _OnScreen(Watcher):
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     from actwise.training.pretrain import pretrain
 
-    return pretrain(config, _OnScreen(terminal))
+    return pretrain(config, OnScreen(terminal))
 
 
 def show(summary: dict[str, Any], terminal: Terminal) -> None:

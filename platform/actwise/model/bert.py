@@ -25,7 +25,8 @@ def load_bert(stack: Stack, stored: Mapping[str, Tensor], cls_token: int) -> Non
         for name, tensor in stored.items()
     }
     tokens, positions, roles = (
-        bert[f"embeddings.{table}_embeddings.weight"] for table in ("word", "position", "token_type")
+        bert[f"embeddings.{table}_embeddings.weight"]
+        for table in ("word", "position", "token_type")
     )
     weights = {
         "tokens.weight": tokens,

@@ -30,7 +30,9 @@ def to_device(value: Any, device: torch.device) -> Any:
     """Turn the arrays within dataclasses into tensors. The host does not wait for a GPU."""
     if isinstance(value, np.ndarray):
         tensor = torch.from_numpy(value)
-        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(
+            device, non_blocking=True
+        )
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value)(**{name: to_device(part, device) for name, part in vars(value).items()})
     return value

@@ -36,7 +36,7 @@ class ModelSpec:
     @classmethod
     def read(cls, folder: Location) -> ModelSpec:
         fields = (folder / SPEC).read_record(FORMAT_VERSION)
-        return cls(**fields | {"shape": Shape(**fields["shape"])})
+        return cls(shape=Shape(**fields.pop("shape")), **fields)
 
     def to_json(self) -> bytes:
         fields = {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)

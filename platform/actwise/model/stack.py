@@ -84,7 +84,7 @@ class Stack(nn.Module):
 
     def compile_layers(self) -> None:
         for layer in self.layers:
-            layer.mix = torch.compile(layer.mix, dynamic=True)  # type: ignore[assignment,operator]
+            layer.mix = torch.compile(layer.mix, dynamic=True)  # type: ignore[assignment,arg-type]
 
     def flops(self, pack: Pack[Tensor], predicted_tokens: int) -> int:
         """The arithmetic that a forward and backward pass need: no padding, no masked pair."""

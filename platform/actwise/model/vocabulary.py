@@ -14,7 +14,8 @@ _ALIGN = 64  # Products with rows of odd length run at half speed, on CPUs and G
 
 def summed_nll(states: Tensor, table: Tensor, labels: Tensor) -> Tensor:
     """`cross_entropy(states @ table.T, labels, reduction="sum")`"""
-    nll: Tensor = _SummedNll.apply(states, table, labels, torch.is_grad_enabled())
+    train = torch.is_grad_enabled()
+    nll: Tensor = _SummedNll.apply(states, table, labels, train)  # type: ignore[no-untyped-call]
     return nll
 
 

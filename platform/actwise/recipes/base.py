@@ -34,6 +34,17 @@ class Compute:
         return 16 if self.device.type == "cpu" else 64
 
 
+@dataclass(frozen=True)
+class Method:
+    """The choices that shape the objective."""
+
+    weights: Mapping[str, float] = field(default_factory=dict)
+    dropout: float = 0.0
+    gate: bool = True
+    pseudo_labels_after: float | None = None
+    """A share of the run."""
+
+
 @dataclass
 class MicroBatch:
     pack: Pack[Tensor]
@@ -53,13 +64,11 @@ class Recipe(nn.Module, ABC):
     losses: ClassVar[tuple[str, ...]]
     """The sums that are trained on. Any others are only logged."""
 
-    def __init__(
-        self, spec: ModelSpec, weights: Mapping[str, float] | None = None, dropout: float = 0.0
-    ) -> None:
+    def __init__(self, spec: ModelSpec, method: Method | None = None) -> None:
         super().__init__()
         self.spec = spec
-        self.weights = dict(weights or dict.fromkeys(self.losses, 1.0))
-        self.dropout = dropout
+        self.method = method or Method()
+        self.weights = dict.fromkeys(self.losses, 1.0) | dict(self.method.weights)
         self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos)
         self.stack = Stack(spec)
 
@@ -68,7 +77,9 @@ class Recipe(nn.Module, ABC):
         """The outputs that training, or scoring, reads."""
 
     @abstractmethod
-    def targets(self, pieces: Sequence[Piece], views: Views) -> tuple[Any, dict[str, int]]:
+    def targets(
+        self, pieces: Sequence[Piece], views: Views, progress: float
+    ) -> tuple[Any, dict[str, int]]:
         """A dataclass of what the losses compare with, and the counts that divide them."""
 
     @abstractmethod
@@ -79,26 +90,33 @@ class Recipe(nn.Module, ABC):
         """Held-out figures from the totals of a pass. One with nothing to score is None."""
 
     @abstractmethod
-    def predicted_acts(self, states: Mapping[str, Tensor]) -> list[str]:
-        """The acts of the one reply that `states` belong to."""
+    def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
+        """[replies, acts]"""
 
     def forward(self, batch: MicroBatch, precision: str = "fp32") -> dict[str, Tensor]:
         with torch.autocast(batch.pack.tokens.device.type, torch.bfloat16, precision == "bf16"):
-            states = self.stack(batch.pack, self.dropout if self.training else 0.0)
+            states = self.stack(batch.pack, self.method.dropout if self.training else 0.0)
             return self.sums(states, batch.targets)
 
     def micro_batches(
-        self, excerpts: Sequence[Excerpt], compute: Compute, training: bool = True
+        self,
+        excerpts: Sequence[Excerpt],
+        compute: Compute,
+        training: bool = True,
+        progress: float = 0.0,
     ) -> list[MicroBatch]:
+        """`progress` is the share of the run that is done, this step included."""
         views = self.views(training)
         pieces = [piece for excerpt in excerpts for piece in self.layout.pieces(excerpt, views)]
         groups = fill(pieces, Piece.rows, compute.micro_tokens)
-        return [self._collate(group, views, compute) for group in groups]
+        return [self._collate(group, views, compute, progress) for group in groups]
 
-    def _collate(self, pieces: Sequence[Piece], views: Views, compute: Compute) -> MicroBatch:
+    def _collate(
+        self, pieces: Sequence[Piece], views: Views, compute: Compute, progress: float
+    ) -> MicroBatch:
         passages = [passage for piece in pieces for passage in piece.passages]
         packed = to_device(pack(passages, READS, compute.granule), compute.device)
-        targets, counts = self.targets(pieces, views)
+        targets, counts = self.targets(pieces, views, progress)
         counts |= {
             "examples": sum(len(piece.replies) for piece in pieces),
             "tokens": len(packed.tokens),
@@ -113,6 +131,4 @@ class Recipe(nn.Module, ABC):
         return self.micro_batches([excerpt], compute, training=False)[0]
 
     def objective(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> Any:
-        return sum(
-            sums[name] * (self.weights[name] / max(counts[name], 1)) for name in self.losses
-        )
+        return sum(sums[name] * (self.weights[name] / max(counts[name], 1)) for name in self.losses)

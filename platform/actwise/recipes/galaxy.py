@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from actwise.batches.layouts import Piece, Views
 from actwise.model.spec import ModelSpec
 from actwise.model.vocabulary import summed_nll
-from actwise.recipes.base import Recipe
+from actwise.recipes.base import Method, Recipe
 
 
 @dataclass
@@ -24,15 +24,14 @@ class Targets:
     """[reply rows]"""
     acts: Any
     """[examples, acts], all zero where an example is unlabelled."""
+    pseudo_labeling: bool = False
 
 
 class Galaxy(Recipe):
     losses = ("generation", "selection", "act", "kl")
 
-    def __init__(
-        self, spec: ModelSpec, weights: Mapping[str, float] | None = None, dropout: float = 0.0
-    ) -> None:
-        super().__init__(spec, weights, dropout)
+    def __init__(self, spec: ModelSpec, method: Method | None = None) -> None:
+        super().__init__(spec, method)
         self.act_head = nn.Linear(spec.shape.width, len(spec.acts))
         self.selection_head = nn.Linear(spec.shape.width, 1)
         for head in (self.act_head, self.selection_head):
@@ -47,21 +46,27 @@ class Galaxy(Recipe):
         on = {name: weight > 0 for name, weight in self.weights.items()}
         return Views(on["generation"], on["act"] or on["kl"], on["kl"], on["selection"])
 
-    def targets(self, pieces: Sequence[Piece], views: Views) -> tuple[Targets, dict[str, int]]:
+    def targets(
+        self, pieces: Sequence[Piece], views: Views, progress: float
+    ) -> tuple[Targets, dict[str, int]]:
         replies = [reply for piece in pieces for reply in piece.replies]
         labels = [self.layout.labels(reply.tokens) for reply in replies if views.reply]
         acts = np.zeros((len(replies) * views.act, len(self.spec.acts)), np.float32)
         for row, reply in zip(acts, replies):
             row[list(reply.acts)] = 1
         labeled = int(acts.any(1).sum())
+        after = self.method.pseudo_labels_after
+        pseudo_labeling = after is not None and progress > after
         counts = {
             "generation": sum(map(len, labels)),
             "selection": sum(piece.selections for piece in pieces),
-            "act": labeled,
+            "act": len(acts) if pseudo_labeling else labeled,
             "kl": len(replies) * views.act_again,
             "gate": len(acts) - labeled,
         }
-        return Targets(np.concatenate([np.zeros(0, np.int64), *labels]), acts), counts
+        return Targets(
+            np.concatenate([np.zeros(0, np.int64), *labels]), acts, pseudo_labeling
+        ), counts
 
     def sums(self, states: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
         acts, examples = targets.acts, len(targets.acts)
@@ -69,14 +74,18 @@ class Galaxy(Recipe):
         # Each head is called once: ZeRO-3 cannot follow a module that is called twice.
         logits = self.act_head(torch.cat([states["act"], states["act_again"]])).float()
         views = logits.view(1 + (len(logits) > examples), examples, acts.shape[1])
-        bce = F.binary_cross_entropy_with_logits(views, acts.expand_as(views), reduction="none")
-        gates = gate(views[0].detach())
+        taught, counted = acts, labeled
+        if targets.pseudo_labeling:
+            taught = torch.where(labeled[:, None] > 0, acts, (views[0] > 0).float())
+            counted = torch.ones_like(labeled)
+        bce = F.binary_cross_entropy_with_logits(views, taught.expand_as(views), reduction="none")
+        gates = gate(views[0].detach()) if self.method.gate else torch.ones_like(labeled)
         fits = self.selection_head(torch.cat([states["true"], states["false"]])).float()
         true, false = fits.view(2, len(states["true"]))
         sums = {
             "generation": summed_nll(states["reply"], self.stack.tokens.weight, targets.labels),
             "selection": (F.softplus(-true) + F.softplus(false)).sum(),
-            "act": (bce.mean((0, 2)) * labeled).sum(),
+            "act": (bce.mean((0, 2)) * counted).sum(),
             "kl": (divergence(views[0], views[-1]) * torch.maximum(labeled, gates)).sum(),
             "gate": (gates * (1 - labeled)).sum(),
         }
@@ -87,9 +96,9 @@ class Galaxy(Recipe):
             sums["act_claims"] = predicted.sum(0) + acts.sum(0)
         return sums
 
-    def predicted_acts(self, states: Mapping[str, Tensor]) -> list[str]:
-        (logits,) = self.act_head(states["act"]).tolist()
-        return [act for act, logit in zip(self.spec.acts, logits) if logit > 0]
+    def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
+        logits: Tensor = self.act_head(states["act"])
+        return logits
 
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
         def ratio(total: Any, count: Any) -> float | None:

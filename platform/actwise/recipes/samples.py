@@ -1,8 +1,9 @@
-"""A few greedy replies with their predicted acts, to show what a model has learned."""
+"""Greedy replies with their predicted acts."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from torch import Tensor
 from actwise.batches.layouts import MAX_UTTERANCE, READS, Excerpt, Views
 from actwise.batches.packing import pack
 from actwise.batches.sampling import Split
+from actwise.errors import UserError
 from actwise.model.devices import to_device
 from actwise.recipes.base import Recipe
+from actwise.shards.format import ASSISTANT, USER
 from actwise.shards.reading import Turn
 
 
-@torch.no_grad()
 def sample_replies(
     model: Recipe, split: Split, tokenizer: Tokenizer, count: int = 3
 ) -> list[dict[str, Any]]:
@@ -26,23 +28,41 @@ def sample_replies(
     samples = []
     for excerpt in split.read(picks, draw=None):
         *history, true = excerpt.turns[: excerpt.replies[0] + 1]
-        reply: list[int] = []
-        while len(reply) < MAX_UTTERANCE:
-            so_far = Turn(np.array(reply, np.int64), true.speaker, is_reply=True)
-            states = _states(model, [*history, so_far])
-            token = int((states["reply"][-1] @ model.stack.tokens.weight.T).argmax())
-            if token == model.spec.eos:
-                break
-            reply.append(token)
-        samples.append(
-            {
-                "prompt": tokenizer.decode(history[-1].tokens.tolist()),
-                "reply": tokenizer.decode(reply),
-                "acts": model.predicted_acts(states),
-                "true_reply": tokenizer.decode(true.tokens.tolist()),
-            }
-        )
+        prompt, true_reply = (tokenizer.decode(t.tokens.tolist()) for t in (history[-1], true))
+        answer = respond(model, tokenizer, history, true.speaker)
+        samples.append({"prompt": prompt, **answer, "true_reply": true_reply})
     return samples
+
+
+@torch.no_grad()
+def respond(
+    model: Recipe, tokenizer: Tokenizer, history: Sequence[Turn], speaker: int = ASSISTANT
+) -> dict[str, Any]:
+    reply: list[int] = []
+    while len(reply) < MAX_UTTERANCE:
+        states = _states(model, [*history, Turn(np.array(reply, np.int64), speaker, True)])
+        token = int((states["reply"][-1] @ model.stack.tokens.weight.T).argmax())
+        if token == model.spec.eos:
+            break
+        reply.append(token)
+    (logits,) = model.act_logits(states).tolist()
+    acts = [act for act, logit in zip(model.spec.acts, logits) if logit > 0]
+    return {"reply": tokenizer.decode(reply), "acts": acts}
+
+
+def turns_of(messages: Sequence[Mapping[str, str]], tokenizer: Tokenizer) -> list[Turn]:
+    """Chat messages as ingest stores them: speech only, and one turn for each run of a speaker."""
+    speakers = {"assistant": ASSISTANT, "user": USER}
+    speech = [(speakers.get(m["role"].lower()), m["content"]) for m in messages if m["content"]]
+    turns: list[Turn] = []
+    for speaker, run in itertools.groupby((s for s in speech if s[0] is not None), lambda s: s[0]):
+        ids = tokenizer.encode(" ".join(text for _, text in run), add_special_tokens=False).ids
+        turns.append(
+            Turn(np.array(ids, np.int64), speaker or 0, bool(turns) and speaker == ASSISTANT)
+        )
+    if not turns:
+        raise UserError("A dialog needs at least one message with the role user or assistant.")
+    return turns
 
 
 def _states(model: Recipe, turns: Sequence[Turn]) -> dict[str, Tensor]:

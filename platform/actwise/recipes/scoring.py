@@ -11,6 +11,7 @@ from torch import Tensor
 
 from actwise.batches.sampling import Split
 from actwise.recipes.base import Compute, MicroBatch, Recipe
+from actwise.recipes.galaxy import gate
 
 _PICKS_AT_ONCE = 256  # Bounds memory when a whole split is scored.
 
@@ -46,3 +47,11 @@ def score(model: Recipe, split: Split, examples: int, compute: Compute) -> dict[
         counts.update(batch.counts)
         parts.append(model(batch, compute.precision))
     return figures(model, add_up(parts), counts) | {"examples": counts["examples"]}
+
+
+@torch.no_grad()
+def held_out_gates(model: Recipe, split: Split, examples: int) -> list[float]:
+    batches = held_out_batches(model, split, examples, Compute())
+    return [
+        g for batch in batches for g in gate(model.act_logits(model.stack(batch.pack))).tolist()
+    ]

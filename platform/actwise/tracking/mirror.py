@@ -16,11 +16,14 @@ import filelock
 from actwise.redaction import redact
 from actwise.storage import Location
 from actwise.tracking.metrics import MetricsReader, Row
+from actwise.tracking.pyfunc import log_model
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Metric
+    from mlflow.entities import Metric, Run
 
+_Ending = tuple[str, Sequence[str], Location | None]
+_FINDING = threading.Lock()  # A sweep's mirrors must not each create its parent.
 LOCAL_STORE = Path("runs/mlflow.db")
 _IDENTITY_TAG = "actwise.id"
 _METRICS_PER_REQUEST = 1000  # MLflow's limit.
@@ -70,6 +73,7 @@ class Entry:
     params: Mapping[str, Any]
     tags: Mapping[str, Any] = field(default_factory=dict)
     """Facts that may differ from one attempt to the next."""
+    parent: Entry | None = None
 
 
 class Mirror:
@@ -77,15 +81,18 @@ class Mirror:
         self.run_id: str | None = None
         self._entry, self._run, self._say = entry, run, say
         self._client: MlflowClient | None = None
-        self._ending: tuple[str, Sequence[str]] | None = None
+        self._ending: _Ending | None = None
         self._wake = threading.Event()
         self._failing = False
+        self._reader, self._sent_step = MetricsReader(run), 0
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
-    def close(self, status: str, artifacts: Sequence[str] = ()) -> bool:
-        """Send the rest, and the named files of the run. False if MLflow is out of reach."""
-        self._ending = status, artifacts
+    def close(
+        self, status: str, artifacts: Sequence[str] = (), model: Location | None = None
+    ) -> bool:
+        """Send the rest, the named files and the model. False if MLflow is out of reach."""
+        self._ending = status, artifacts, model
         self._wake.set()
         self._thread.join()
         return not self._failing
@@ -99,13 +106,15 @@ class Mirror:
             except Exception as error:  # Whatever goes wrong here, training must go on.
                 logging.getLogger(__name__).warning("MLflow: %s", redact(str(error)))
                 if not self._failing:
-                    self._say("MLflow is out of reach. Its metrics are kept, and will be sent later.")
+                    self._say(
+                        "MLflow is out of reach. Its metrics are kept, and will be sent later."
+                    )
                 self._client, self._failing = None, True
             if ending:
                 return
             self._wake.wait(_SECONDS_BETWEEN_SENDS)
 
-    def _send(self, ending: tuple[str, Sequence[str]] | None) -> None:
+    def _send(self, ending: _Ending | None) -> None:
         client = self._client = self._client or self._connect()
         assert self.run_id
         rows = [row for row in self._reader.new_rows() if row["step"] > self._sent_step]
@@ -113,19 +122,20 @@ class Mirror:
             client.log_batch(self.run_id, metrics, synchronous=True)
             self._sent_step = metrics[-1].step
         if ending:
-            status, artifacts = ending
+            status, artifacts, model = ending
             for name in artifacts:
                 client.log_text(self.run_id, (self._run / name).read().decode(), name)
+            if model:
+                log_model(client, self.run_id, model)
             client.set_terminated(self.run_id, status)
 
     def _connect(self) -> MlflowClient:
         entry = self._entry
-        client, experiment = open_client(entry.uri, entry.experiment)
+        with _FINDING:
+            client, experiment = open_client(entry.uri, entry.experiment)
+            run = _find_or_create(client, experiment, entry)
         from mlflow.entities import Param, RunTag
 
-        found = client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{entry.identity}'")
-        tags = {_IDENTITY_TAG: entry.identity}
-        run = found[0] if found else client.create_run(experiment, tags=tags, run_name=entry.name)
         self.run_id = run.info.run_id
         assert self.run_id
         client.update_run(self.run_id, status="RUNNING")
@@ -143,6 +153,15 @@ class Mirror:
         self._sent_step = int(run.data.metrics.get("step", 0))
         self._reader = MetricsReader(self._run)
         return client
+
+
+def _find_or_create(client: MlflowClient, experiment: str, entry: Entry) -> Run:
+    if found := client.search_runs([experiment], f"tags.`{_IDENTITY_TAG}` = '{entry.identity}'"):
+        return found[0]
+    tags = {_IDENTITY_TAG: entry.identity}
+    if entry.parent:
+        tags["mlflow.parentRunId"] = _find_or_create(client, experiment, entry.parent).info.run_id
+    return client.create_run(experiment, tags=tags, run_name=entry.name)
 
 
 def _requests(rows: Sequence[Row]) -> Iterator[list[Metric]]:

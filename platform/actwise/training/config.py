@@ -17,7 +17,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "backbone": "google/bert_uncased_L-2_H-128_A-2",
         "batch": 32,
-        "lr": 1.5e-3,
+        "lr": 3e-3,
         "dropout": 0.1,
     },
     "small": {
@@ -44,9 +44,9 @@ class LossWeights(Settings):
     """Weight of next-token prediction on replies. A weight of 0 also removes a loss's cost."""
     selection: Weight = 1.0
     """Weight of telling the true reply from a random one."""
-    act: Weight = 1.0
-    """Weight of act prediction on labelled replies."""
-    kl: Weight = 1.0
+    act: Weight = 10.0
+    """Weight of act prediction on labelled replies, whose loss is a mean over the acts."""
+    kl: Weight = 0.5
     """Weight of the gated agreement between two dropout views."""
 
     @model_validator(mode="after")
@@ -94,6 +94,10 @@ class PretrainConfig(IngestOptions):
     labeled_share: Share | None = None
     """The share of each batch drawn from labelled examples. Default: their share of the data."""
     loss: LossWeights = Field(default_factory=LossWeights)
+    gate: bool = True
+    """Keep unlabelled replies that fit no act out of the KL term."""
+    pseudo_labels_after: Share | None = None
+    """After this share of the steps, train unlabelled replies on the model's own predicted acts."""
     precision: Literal["fp32", "bf16"] | None = None
     """Default: bf16 where the hardware has it."""
     valid_every: PositiveInt | None = None
@@ -139,6 +143,10 @@ class PretrainConfig(IngestOptions):
         if self.compile and self.zero == 3:
             raise ValueError("--compile does not work with --zero 3. Use a lower stage.")
         return self
+
+    def error(self, figure: float) -> float:
+        """The value of `best_by`, signed so that lower is better."""
+        return figure if self.best_by in ("loss", "token_nll") else -figure
 
     def learning(self) -> dict[str, Any]:
         """The settings that decide what is learned, by dotted name."""

@@ -8,6 +8,7 @@ from actwise.errors import UserError
 from actwise.shards.format import MANIFEST, Manifest
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
+from actwise.tracking.gauges import Gauges
 from actwise.training.watcher import Watcher
 
 
@@ -25,6 +26,12 @@ def as_shards(
     """Sources become one set, free of duplicates between them, unless they must stay `apart`."""
     from actwise.shards.ingest import ingest
 
+    gauges = Gauges(into.name)
+
+    def progress(stage: str, done: int, total: int) -> None:
+        gauges.ingesting(stage, done, total)
+        watcher.ingesting(stage, done, total)
+
     sources = [source for source in data if not is_shards(source)]
     folders = []
     for at, source in enumerate(data):
@@ -32,7 +39,7 @@ def as_shards(
             folders.append(Location.of(source))
         elif apart or at == data.index(sources[0]):
             folders.append(into / (f"shards-{at + 1}" if apart else "shards"))
-            ingest([source] if apart else sources, folders[-1], options, watcher.ingesting, watcher.say)
+            ingest([source] if apart else sources, folders[-1], options, progress, watcher.say)
     return folders
 
 

@@ -43,7 +43,9 @@ def join_group(
     host, port = from_rank_zero(listener and listener.getsockname()[:2])
     timeout = datetime.timedelta(seconds=timeout_seconds)
     descriptor = listener.detach() if listener else None
-    store = dist.TCPStore(host, port, ranks, rank == 0, timeout, master_listen_fd=descriptor)
+    store = dist.TCPStore(  # type: ignore[attr-defined]
+        host, port, ranks, rank == 0, timeout, master_listen_fd=descriptor
+    )
     backend = "gloo" if card is None else "nccl"
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
     return device

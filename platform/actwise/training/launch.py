@@ -11,9 +11,9 @@ from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import ray
-import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from actwise.errors import UserError
@@ -24,6 +24,9 @@ from actwise.training.rank import run_rank
 from actwise.training.run import SCRATCH
 
 T = TypeVar("T")
+Launcher = Callable[
+    [Job, Placement, Callable[[str], None], Callable[[], None]], dict[str, Any] | None
+]
 
 _TRAIN_DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
@@ -50,8 +53,8 @@ def launch(
     for name, value in _TRAIN_DEFAULTS.items():
         os.environ.setdefault(name, value)
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    mailbox: Any = ray.remote(Mailbox).options(num_cpus=0, label_selector=here).remote(
-        job.config.restarts
+    mailbox: Any = (
+        ray.remote(Mailbox).options(num_cpus=0, label_selector=here).remote(job.config.restarts)
     )
     fitting = in_background(trainer(lambda: run_rank(job, mailbox), job, placement).fit)
     with _stop_signal() as signalled:
@@ -69,12 +72,14 @@ def launch(
                     if not ray.get(mailbox.stop.remote()):
                         return None
                     say("Saving a checkpoint first. Interrupt again to stop without it.")
-        except BaseException:
+        except BaseException as error:
             mailbox.stop.remote()  # The caller's Ray session may outlive this job.
+            if not isinstance(error, KeyboardInterrupt):
+                wait([fitting], timeout=60 * job.config.timeout_minutes)
             raise
     if failure := ray.get(mailbox.failure.remote()):
         raise UserError(failure)
-    result: dict[str, Any] | None = fitting.result().return_value
+    result: dict[str, Any] | None = fitting.result().return_value  # type: ignore[attr-defined]
     return result
 
 
@@ -84,20 +89,22 @@ def trainer(
     """By default Ray restarts without limit, and the mailbox decides when to give up."""
     config, scratch = job.config, job.run / SCRATCH
     fewest = config.min_workers or placement.workers
-    environment = {"OMP_NUM_THREADS": str(placement.cpus)} | ({} if placement.gpu else CPU_ENVIRONMENT)
+    environment = {"OMP_NUM_THREADS": str(placement.cpus)} | (
+        {} if placement.gpu else CPU_ENVIRONMENT
+    )
     return _Trainer(
         work,
         backend_config=_SharedCards(),
-        scaling_config=ray.train.ScalingConfig(
+        scaling_config=ScalingConfig(
             num_workers=fewest if fewest == placement.workers else (fewest, placement.workers),
             use_gpu=placement.gpu,
             resources_per_worker={"CPU": placement.cpus},
         ),
-        run_config=ray.train.RunConfig(
+        run_config=RunConfig(
             name=job.owner,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,
-            failure_config=ray.train.FailureConfig(max_failures=restarts),
+            failure_config=FailureConfig(max_failures=restarts),
             worker_runtime_env={"env_vars": environment},
         ),
     )
@@ -107,7 +114,7 @@ class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Without the cleaner of placement groups where it cannot work: it needs the dashboard."""
         callbacks = super()._create_default_callbacks()
-        if ray._private.worker.global_worker.node.webui_url:
+        if (node := ray._private.worker.global_worker.node) and node.webui_url:
             return callbacks
         return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
 

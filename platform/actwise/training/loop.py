@@ -118,13 +118,15 @@ class _Loop:
         error = figures[config.best_by]
         if error is None or not math.isfinite(error):
             return False
-        error *= 1 if config.best_by in ("loss", "token_nll") else -1
+        error = config.error(error)
         self.state = dataclasses.replace(self.state, validation=figures, error=error)
         improved, self.least_error = error < self.least_error, min(error, self.least_error)
         return bool(improved)
 
     def _save(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.step == checkpoint.skipped:  # Nothing has been learned, and Adam has no state.
+        if (
+            checkpoint.step == checkpoint.skipped
+        ):  # Nothing has been learned, and Adam has no state.
             return
         self.wait_for_saving()
         state = self.worker.engine.state()

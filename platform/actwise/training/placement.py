@@ -22,6 +22,11 @@ class Placement:
     """For each worker."""
     gpu: bool
 
+    @property
+    def preset(self) -> str:
+        """The default for this hardware."""
+        return "base" if self.gpu else "tiny"
+
     def __str__(self) -> str:
         return f"{self.workers} {'GPU' if self.gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
 

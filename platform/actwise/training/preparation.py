@@ -35,13 +35,7 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     assert config.backbone and config.batch
     shape = backbone.read_shape(config.backbone)
     tokenizer = load_tokenizer(config.backbone)
-    if not config.data:
-        watcher.say(
-            "No --data was given, so this run uses a small model-written sample. For real dialogs:\n"
-            "  actwise pretrain --data my_dialogs.jsonl    (or a public corpus: --data sgd)"
-        )
-    options = config.with_defaults({"tokenizer": config.backbone}).part(IngestOptions)
-    folders = as_shards(config.data or [str(SAMPLE)], options, run, watcher, bool(config.weights))
+    folders = ingested(config, run, watcher)
     acts = Manifest.read(folders[0]).acts
     check_fit(folders, config.backbone, fingerprint(tokenizer), acts)
 
@@ -59,6 +53,16 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     bos, eos = _markers(tokenizer, str(config.backbone))
     spec = ModelSpec(config.recipe, config.layout, shape, acts, bos, eos, fingerprint(tokenizer))
     return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner)
+
+
+def ingested(config: PretrainConfig, run: Location, watcher: Watcher) -> list[Location]:
+    if not config.data:
+        watcher.say(
+            "No --data was given, so this uses a small model-written sample. For real dialogs:\n"
+            "  actwise pretrain --data my_dialogs.jsonl    (or a public corpus: --data sgd)"
+        )
+    options = config.with_defaults({"tokenizer": config.backbone}).part(IngestOptions)
+    return as_shards(config.data or [str(SAMPLE)], options, run, watcher, bool(config.weights))
 
 
 def stage_backbone(job: Job) -> None:

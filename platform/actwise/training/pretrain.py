@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
 from actwise.errors import Interrupted
-from actwise.redaction import redact
-from actwise.settings import flatten
 from actwise.shards.format import Manifest
-from actwise.storage import Location
+from actwise.tracking.gauges import Gauges
 from actwise.tracking.metrics import MetricsReader
-from actwise.tracking.mirror import LOCAL_STORE, Entry, Mirror, tracking_uri
-from actwise.training.config import EXECUTION, PretrainConfig
+from actwise.tracking.mirror import Mirror
+from actwise.training.config import PretrainConfig
 from actwise.training.job import Job
 from actwise.training.lease import lease
 from actwise.training.preparation import prepare, stage_backbone, with_preset
-from actwise.training.run import (
-    CONFIG,
-    FORMAT_VERSION,
-    LOG,
-    SCRATCH,
-    SUMMARY,
-    RunRecord,
-    is_temporary,
-    locate,
-    pace,
-)
+from actwise.training.run import FORMAT_VERSION, LOG, SCRATCH, SUMMARY, RunRecord, locate, pace
+from actwise.training.tracker import conclude, entry_for
 from actwise.training.watcher import Watcher
+
+if TYPE_CHECKING:
+    from actwise.training.launch import Launcher
+    from actwise.training.placement import Placement
 
 
 def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str, Any]:
@@ -40,103 +30,67 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
     run = locate(config)
     with lease(run) as owner:
         watcher.log_to(run / LOG)
-        record = RunRecord.read(run)
-        if record:
+        if record := RunRecord.read(run):
             config = with_preset(config, record.settings["preset"])
         if record and (run / SUMMARY).exists():
-            job = _checked(prepare(config, run, owner, Watcher()), record)
+            job = prepare(config, run, owner, Watcher())
+            recorded(job)
             watcher.say(f"{run} has already finished, so there is nothing to train.")
-            return _conclude(job, record, (run / SUMMARY).read_record(FORMAT_VERSION), None, watcher)
+            entry = entry_for(run, record.identity, job.config, job.shards)
+            return conclude(run, entry, None, watcher.say)
+
         with connected():
-            return _train(config, run, owner, record, watcher)
+            from actwise.training.launch import launch
+            from actwise.training.placement import check_nodes, place
+
+            placement = place(config)
+            check_nodes(run, owner, [], placement)  # Before an ingest, which would take a while.
+            job = prepare(with_preset(config, placement.preset), run, owner, watcher)
+            check_nodes(run, owner, job.shards, placement)
+            if config.dry_run:
+                return _carry_out(job, placement, launch, watcher)
+            entry = entry_for(run, recorded(job).identity, job.config, job.shards)
+            mirror = Mirror(entry, run, watcher.say)
+            try:
+                finish(job, placement, launch, watcher)
+            except BaseException as error:
+                stopped = isinstance(error, Interrupted | KeyboardInterrupt)
+                mirror.close("KILLED" if stopped else "FAILED")
+                raise
+            return conclude(run, entry, mirror, watcher.say)
 
 
-def _train(
-    config: PretrainConfig, run: Location, owner: str, record: RunRecord | None, watcher: Watcher
+def recorded(job: Job) -> RunRecord:
+    """Record a new run, or check that an existing one is being resumed as it was started."""
+    fingerprints = [Manifest.read(folder).fingerprint for folder in job.shards]
+    if record := RunRecord.read(job.run):
+        record.check_settings(job.run, job.config)
+        record.check_data(job.run, job.shards, fingerprints)
+    return record or RunRecord.start(job.run, job.config, job.shards, fingerprints)
+
+
+def finish(job: Job, placement: Placement, launcher: Launcher, watcher: Watcher) -> None:
+    """Train to the end, and write the summary."""
+    outcome = _carry_out(job, placement, launcher, watcher)
+    (job.run / SUMMARY).write_record(FORMAT_VERSION, pace(job.run) | outcome)
+
+
+def _carry_out(
+    job: Job, placement: Placement, launcher: Launcher, watcher: Watcher
 ) -> dict[str, Any]:
-    from actwise.training.launch import launch
-    from actwise.training.placement import check_nodes, place
-
-    placement = place(config)
-    check_nodes(run, owner, [], placement)  # Before the ingest, which would fail less clearly.
-    config = with_preset(config, "base" if placement.gpu else "tiny")
-    job = _checked(prepare(config, run, owner, watcher), record)
-    check_nodes(run, owner, job.shards, placement)
     stage_backbone(job)
-    watcher.say(f"Starting {placement} in {run}")
-    if config.dry_run:
-        forecast = launch(job, placement, watcher.say, lambda: None)
-        (run / SCRATCH).remove()
-        if forecast is None:
-            raise Interrupted("The dry run was stopped.")
-        return forecast
-
-    record = record or RunRecord.start(run, job.config, job.shards, _fingerprints(job))
-    metrics = MetricsReader(run)
+    metrics, gauges = MetricsReader(job.run), Gauges(job.run.name)
     metrics.new_rows()
 
     def relay() -> None:
         with contextlib.suppress(OSError):  # The workers may be rewriting the file just now.
             for row in metrics.new_rows():
+                gauges.step(row)
                 watcher.step(row, job.steps)
 
-    with _mirrored(job, record, watcher) as mirror:
-        outcome = launch(job, placement, watcher.say, relay)
-        if outcome is None:
-            raise Interrupted(f"Stopped. Run the same command again to resume {run}.")
-    (run / SCRATCH).remove()
-    return _conclude(job, record, {**pace(run), **outcome}, mirror, watcher)
-
-
-def _checked(job: Job, record: RunRecord | None) -> Job:
-    if record:
-        record.check_settings(job.run, job.config)
-        record.check_data(job.run, job.shards, _fingerprints(job))
-    return job
-
-
-def _fingerprints(job: Job) -> list[str]:
-    return [Manifest.read(folder).fingerprint for folder in job.shards]
-
-
-def _entry(job: Job, record: RunRecord) -> Entry:
-    store = LOCAL_STORE
-    if is_temporary(Location.of(store)) and job.run.is_local:
-        store = Path(job.run.path) / store.name
-    tags = flatten(job.config.model_dump(include=set(EXECUTION), exclude_none=True))
-    tags |= {
-        "out": job.run,
-        "corpus_fingerprint": "+".join(record.fingerprints),
-        "actwise_version": importlib.metadata.version("actwise"),
-    }
-    uri = tracking_uri(store)
-    return Entry(uri, job.config.experiment, record.identity, job.run.name, record.settings, tags)
-
-
-@contextlib.contextmanager
-def _mirrored(job: Job, record: RunRecord, watcher: Watcher) -> Iterator[Mirror]:
-    mirror = Mirror(_entry(job, record), job.run, watcher.say)
-    try:
-        yield mirror
-    except BaseException as error:
-        mirror.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
-        raise
-
-
-def _conclude(
-    job: Job, record: RunRecord, summary: dict[str, Any], mirror: Mirror | None, watcher: Watcher
-) -> dict[str, Any]:
-    """Write the summary, and bring MLflow up to date unless it already is."""
-    summary = summary | {"run": str(job.run)}
-    if summary.get("mlflow_complete"):
-        return summary
-    entry = _entry(job, record)
-    mirror = mirror or Mirror(entry, job.run, watcher.say)
-    summary |= {"mlflow_uri": redact(entry.uri), "mlflow_run_id": mirror.run_id}
-    (job.run / SUMMARY).write_record(FORMAT_VERSION, summary)
-    complete = mirror.close("FINISHED", artifacts=(CONFIG, SUMMARY))
-    if not complete:
-        watcher.say("MLflow lacks part of this run. Run the same command again to send the rest.")
-    summary |= {"mlflow_run_id": mirror.run_id, "mlflow_complete": complete}
-    (job.run / SUMMARY).write_record(FORMAT_VERSION, summary)
-    return summary
+    watcher.say(f"Starting {placement} in {job.run}")
+    outcome = launcher(job, placement, watcher.say, relay)
+    if outcome is None:
+        raise Interrupted(f"Stopped. Run the same command again to resume {job.run}.")
+    (job.run / SCRATCH).remove()
+    return outcome

@@ -7,6 +7,7 @@ import errno
 import faulthandler
 import sys
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -14,7 +15,7 @@ import ray.train
 from ray.train.collective import broadcast_from_rank_zero
 
 from actwise.errors import UserError
-from actwise.training.job import Job
+from actwise.training.job import Job, Supervisor
 
 if TYPE_CHECKING:
     import torch
@@ -31,12 +32,7 @@ def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
     try:
         with _RemoteSupervisor(mailbox, restarts, timeout, leads) as line:
             device = join_ranks(timeout)
-            # DeepSpeed imports MLflow if it can, which takes seconds. No worker talks to MLflow.
-            sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
-            from actwise.training.forecast import forecast
-            from actwise.training.loop import train
-
-            return (forecast if job.config.dry_run else train)(job, device, line)
+            return load_trainer(job)(job, device, line)
     except Exception as error:
         if message := lasting_cause(error, job):
             ray.get(mailbox.fail.remote(message))
@@ -45,17 +41,28 @@ def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
         raise
 
 
+def load_trainer(job: Job) -> Callable[[Job, torch.device, Supervisor], dict[str, Any] | None]:
+    # DeepSpeed imports MLflow if it can, which takes seconds. No worker talks to MLflow.
+    sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
+    from actwise.training.forecast import forecast
+    from actwise.training.loop import train
+
+    return forecast if job.config.dry_run else train
+
+
 def lasting_cause(error: Exception, job: Job) -> str | None:
     """A message for an error that a restart would only repeat."""
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"The disk that holds {job.run} is full. Free some space, and run this command again."
+        return (
+            f"The disk that holds {job.run} is full. Free some space, and run this command again."
+        )
     texts = ("out of memory", "can't allocate memory")
     if isinstance(error, MemoryError) or any(text in str(error) for text in texts):
         return (
             "A worker ran out of memory. Run this command again with a lower --micro_tokens, such "
-            "as 1024: it does not change the result. With several workers, a higher --zero helps too."
+            "as 1024: it does not change the result. On several workers, a higher --zero helps."
         )
     return None
 
@@ -98,7 +105,9 @@ class _RemoteSupervisor:
 
     def alive(self) -> None:
         """If this is not called again in time, log every stack and exit, so that Ray restarts."""
-        faulthandler.dump_traceback_later(self._timeout_seconds, file=sys.__stderr__ or 2, exit=True)
+        faulthandler.dump_traceback_later(
+            self._timeout_seconds, file=sys.__stderr__ or 2, exit=True
+        )
 
     def say(self, text: str) -> None:
         self._mailbox.say.remote(text)

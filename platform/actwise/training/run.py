@@ -34,7 +34,9 @@ class RunRecord:
 
     @classmethod
     def read(cls, run: Location) -> RunRecord | None:
-        return cls(**(run / RECORD).read_record(FORMAT_VERSION)) if (run / RECORD).exists() else None
+        return (
+            cls(**(run / RECORD).read_record(FORMAT_VERSION)) if (run / RECORD).exists() else None
+        )
 
     @classmethod
     def start(
@@ -42,9 +44,8 @@ class RunRecord:
     ) -> RunRecord:
         names = [f.name if str(f) == str(run / f.name) else str(f) for f in shards]
         record = cls(uuid.uuid4().hex, _public(config.learning()), names, fingerprints)
-        settings = _public(config.model_dump(mode="json", exclude={"out"}, exclude_none=True))
         (run / RECORD).write_record(FORMAT_VERSION, dataclasses.asdict(record))
-        (run / CONFIG).write(yaml.safe_dump(settings, sort_keys=False).encode())
+        (run / CONFIG).write(as_yaml(config))
         return record
 
     def shard_folders(self, run: Location) -> list[Location]:
@@ -61,7 +62,7 @@ class RunRecord:
         if changes:
             raise UserError(
                 f"{run} was started with other settings: {'; '.join(changes)}. "
-                f"Resume it with `--config {run / CONFIG}`, or choose another --out."
+                "Give the same ones to resume it, or choose another --out."
             )
 
     def check_data(self, run: Location, shards: list[Location], fingerprints: list[str]) -> None:
@@ -73,10 +74,10 @@ class RunRecord:
             )
 
 
-def locate(config: PretrainConfig) -> Location:
+def locate(config: PretrainConfig, kind: str | None = None, record: str = RECORD) -> Location:
     """The run's folder. The same command always finds the same one, and so resumes."""
     name = checksum(json.dumps(_public(config.learning()), sort_keys=True).encode())[:8]
-    run = Location.of(config.out or f"runs/{config.recipe}-{name}")
+    run = Location.of(config.out or f"runs/{kind or config.recipe}-{name}")
     if is_temporary(run):
         raise UserError(
             f"{run} is inside the copy that --working-dir made, which Ray deletes after the job. "
@@ -89,11 +90,18 @@ def locate(config: PretrainConfig) -> Location:
         for child in run.children()
         if not child.name.startswith((".", SHARDS)) and child.name != LOG
     ]
-    if foreign and RECORD not in foreign:
+    if foreign and record not in foreign:
         raise UserError(
-            f"--out {run} holds {foreign[0]} and is not a run. Choose a new or empty folder."
+            f"--out {run} holds {foreign[0]} and is not a {kind or 'run'}. "
+            "Choose a new or empty folder."
         )
     return run
+
+
+def as_yaml(config: PretrainConfig) -> bytes:
+    """Settings in the form that `--config` takes."""
+    settings = _public(config.model_dump(mode="json", exclude={"out"}, exclude_none=True))
+    return yaml.safe_dump(settings, sort_keys=False).encode()
 
 
 def is_temporary(location: Location) -> bool:

@@ -21,5 +21,8 @@ class Watcher:
     def ingesting(self, stage: str, done: int, total: int) -> None:
         """Progress of the ingest of a source."""
 
+    def trials(self, done: int, total: int) -> None:
+        """Progress of a sweep."""
+
     def step(self, row: Row, steps: int) -> None:
         """A new line of `metrics.jsonl`."""

@@ -16,7 +16,7 @@ from actwise.batches.sampling import Sampler, Split
 from actwise.model.bert import load_bert
 from actwise.model.devices import ceiling_flops
 from actwise.model.spec import TOKENIZER, WEIGHTS
-from actwise.recipes.base import MicroBatch
+from actwise.recipes.base import Method, MicroBatch
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.scoring import figures, held_out_batches
 from actwise.recipes.stored import RECIPES
@@ -41,8 +41,9 @@ class Worker:
         self.tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
 
         torch.manual_seed(config.seed)
-        recipe = RECIPES[config.recipe]
-        model = self.model = recipe(job.spec, config.loss.model_dump(), config.dropout or 0.0)
+        weights, dropout = config.loss.model_dump(), config.dropout or 0.0
+        method = Method(weights, dropout, config.gate, config.pseudo_labels_after)
+        model = self.model = RECIPES[config.recipe](job.spec, method)
         folder = start and Checkpoints(job.run).folder(start)
         if folder:
             model.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read()))
@@ -112,7 +113,9 @@ class Worker:
         picks = self.sampler.picks(step)
         mine = split.share(picks, engine.rank, engine.ranks, self.model.layout.shares_history)
         draw = step if self.model.views(training=True).selection else None
-        return self.model.micro_batches(split.read(mine, draw), self.compute)
+        return self.model.micro_batches(
+            split.read(mine, draw), self.compute, progress=step / self.job.steps
+        )
 
     def _use_device(self) -> None:
         if self.compute.device.type == "cuda":  # Or pinning would open a context on card 0.

@@ -1,0 +1,2 @@
+# The unlabelled dialogs are left out.
+labeled_share: 1

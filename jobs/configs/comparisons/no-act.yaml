@@ -1,0 +1,3 @@
+# The KL term has no labels to anchor it.
+loss:
+  act: 0

@@ -1,0 +1,2 @@
+# Every unlabelled reply counts fully in the KL term.
+gate: false

@@ -1,0 +1,3 @@
+# Plain multi-task training: unlabelled replies teach nothing about acts.
+loss:
+  kl: 0

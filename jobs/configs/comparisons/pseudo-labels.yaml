@@ -1,0 +1,4 @@
+# In the second half of the run, the model's own predictions label the unlabelled replies.
+pseudo_labels_after: 0.5
+loss:
+  kl: 0

@@ -1,0 +1,1 @@
+"""Sweeps on Ray Tune, and the answer that comes of them."""

@@ -1,0 +1,81 @@
+"""What a finished sweep leaves behind, in its folder and in its parent run in MLflow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from actwise.errors import UserError
+from actwise.redaction import redact
+from actwise.shards.format import Manifest
+from actwise.storage import Location
+from actwise.sweeps.findings import Outcome, rank, verdicts
+from actwise.sweeps.report import report_html, trials_csv
+from actwise.sweeps.space import Space
+from actwise.tracking.mirror import Entry, Mirror
+from actwise.training.run import FORMAT_VERSION, MODEL, SUMMARY, as_yaml
+from actwise.training.watcher import Watcher
+
+REPORT, TABLE, BEST = "report.html", "trials.csv", "best.yaml"
+_GATE_EXAMPLES = 512
+
+
+def write_answer(
+    space: Space,
+    folder: Location,
+    outcomes: Sequence[Outcome],
+    parent: Entry,
+    mirror: Mirror,
+    watcher: Watcher,
+) -> dict[str, Any]:
+    figure = space.config.best_by
+    outcomes = sorted(outcomes, key=lambda outcome: outcome.trial.name)
+    ranked = rank(outcomes, figure)
+    if outcomes:
+        (folder / TABLE).write(trials_csv(outcomes).encode())
+    if not ranked:
+        cause = next((outcome.error for outcome in outcomes if outcome.error), "See its log.txt.")
+        raise UserError(f"No trial of {folder} finished. {cause}")
+    best = min(
+        ranked[0].runs, key=lambda run: run.trial.config.error(run.summary[f"valid/{figure}"])
+    )
+    model = Location.of(folder) / "trials" / best.trial.name / MODEL
+    (folder / BEST).write(as_yaml(space.trial(best.trial.point, 0).config))
+    gates = _gates(model, [Location.of(name) for name in best.trial.config.data])
+    (folder / REPORT).write(report_html(folder.name, outcomes, figure, gates).encode())
+
+    if not mirror.close("FINISHED", artifacts=(REPORT, TABLE, BEST), model=model):
+        watcher.say("MLflow lacks part of this sweep. Run the same command again to send the rest.")
+    statuses = [outcome.status for outcome in outcomes]
+    summary = {
+        "run": str(folder),
+        "best": best.trial.point,
+        f"valid/{figure}": ranked[0].mean(figure),
+        "verdicts": verdicts(ranked, figure),
+        "trials": {name: statuses.count(name) for name in ("finished", "stopped", "failed")},
+        "model": str(model),
+        "mlflow_uri": redact(parent.uri),
+        "mlflow_run_id": mirror.run_id,
+        "mlflow_model": mirror.run_id and f"runs:/{mirror.run_id}/model",
+    }
+    (folder / SUMMARY).write_record(FORMAT_VERSION, summary)
+    return summary
+
+
+def _gates(model_folder: Location, shards: Sequence[Location]) -> dict[str, list[float]]:
+    """The model's gate on each shard set's validation replies."""
+    from actwise.batches.sampling import Split
+    from actwise.recipes.scoring import held_out_gates
+    from actwise.recipes.stored import load_model
+    from actwise.shards.reading import Shards
+
+    model, gates = load_model(model_folder), {}
+    for number, folder in enumerate(shards, start=1):
+        report = Manifest.read(folder).report
+        if report["splits"]["valid"]["dialogs"]:
+            names = " + ".join(
+                source.rstrip("/").rpartition("/")[2] for source in report["sources"]
+            )
+            valid = Split(Shards([folder]), "valid")
+            gates[f"{number}. {names[:40]}"] = held_out_gates(model, valid, _GATE_EXAMPLES)
+    return gates

@@ -1,0 +1,75 @@
+"""A sweep's `report.html` and `trials.csv`."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from actwise.sweeps import charts
+from actwise.sweeps.findings import RATIO, Outcome, rank, verdicts
+from actwise.sweeps.space import short
+
+FIGURES = ("act_f1", "token_nll", "selection_accuracy")
+
+
+def report_html(
+    name: str, outcomes: Sequence[Outcome], figure: str, gates: Mapping[str, Sequence[float]]
+) -> str:
+    """One file that needs no network."""
+    ranked = rank(outcomes, figure)
+    drawn = []
+    if ranked:
+        best_by_ratio = {s.point.get(RATIO): s for s in reversed(ranked)}
+        drawn = [
+            charts.heat_map(ranked, figure, ranked[0].runs[0].trial.config.error(1) > 0),
+            *([charts.label_efficiency(ranked)] if len(best_by_ratio) > 1 else []),
+            charts.learning_curves(ranked, figure),
+            charts.per_act([s for s in ranked if s in best_by_ratio.values()]),
+            charts.gate_distribution(gates),
+        ]
+    template = Path(__file__).with_name("report.html").read_text("utf-8")
+    options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
+    page: str = jinja2.Template(template, autoescape=True).render(
+        name=name,
+        plotly=get_plotlyjs(),
+        verdicts=verdicts(ranked, figure),
+        charts=[chart.to_html(**options) for chart in drawn],
+        figures=FIGURES,
+        ranked=ranked,
+        unfinished=[outcome for outcome in outcomes if outcome.status != "finished"],
+        samples=ranked[0].runs[0].summary["samples"] if ranked else [],
+    )
+    return page
+
+
+def trials_csv(outcomes: Sequence[Outcome]) -> str:
+    measures = [*(f"valid/{figure}" for figure in FIGURES), "best_step", "examples_per_second"]
+    rows = [
+        {
+            "trial": outcome.trial.name,
+            **outcome.trial.point,
+            "seed": outcome.trial.config.seed,
+            "status": outcome.status,
+            **{name: outcome.summary.get(name) for name in (*measures, "mlflow_run_id")},
+            "error": outcome.error,
+        }
+        for outcome in outcomes
+    ]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    value = short(value) if isinstance(value, list) else value
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,135 @@
+"""The settings that a sweep tries, and the trial that each becomes."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import random
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from actwise.errors import UserError
+from actwise.settings import flatten, read_yaml
+from actwise.shards.format import checksum
+from actwise.sweeps.config import SweepConfig
+from actwise.training.config import PretrainConfig
+
+Point = dict[str, Any]
+"""A value for each swept key."""
+CONFIG_KEY = "config"
+_MOST_TRIALS = 10_000
+_RANGE = re.compile(r"(log:)?([-+.\de]+?)\.\.([-+.\de]+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+    def draw(self, rng: random.Random) -> float:
+        ends = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
+        value = math.exp(rng.uniform(*ends)) if self.log else rng.uniform(*ends)
+        return round(value) if self.whole else min(max(float(f"{value:.3g}"), self.low), self.high)
+
+
+@dataclass(frozen=True)
+class Trial:
+    point: Point
+    config: PretrainConfig
+
+    @property
+    def name(self) -> str:
+        """The same for the same values, so a second sweep finds the first one's work."""
+        values = self.point | {"seed": self.config.seed}
+        words = ",".join(f"{key}={short(value)}" for key, value in values.items())
+        digest = checksum(json.dumps(values, sort_keys=True).encode())[:6]
+        return re.sub(r"[^\w.,=-]", "_", words)[:100] + f"-{digest}"
+
+
+class Space:
+    def __init__(self, config: SweepConfig) -> None:
+        self.config = config
+        self.axes: dict[str, list[Any] | Range] = {}
+        for text in config.grid:
+            key, values = _parse(text)
+            if key in self.axes or key in ("seed", "out", "best_by", "dry_run"):
+                reason = "it is given twice" if key in self.axes else "the sweep sets it"
+                raise UserError(f"--grid cannot vary {key}: {reason}. For seeds, use --seeds.")
+            if isinstance(values, Range) and config.search == "grid":
+                raise UserError(f"--grid {text} is a range. Add --search random or optuna.")
+            self.axes[key] = values
+        settings = math.prod(len(_ends(values)) for values in self.axes.values())
+        if max(settings, config.trials) * config.seeds > _MOST_TRIALS:
+            raise UserError(f"This sweep has more than {_MOST_TRIALS:,} trials. Vary less.")
+        self._files = {path: read_yaml(path) for path in _ends(self.axes.get(CONFIG_KEY, []))}
+        self.corners = [self.trial(point, 0) for point in self._product()]
+        """A trial for each combination of values and range ends. Making them checks them all."""
+
+    def points(self) -> list[Point]:
+        """The settings of a grid or random search, without repeats."""
+        points = [trial.point for trial in self.corners]
+        if self.config.search == "random":
+            rng = random.Random(self.config.seed)
+            points = [
+                {
+                    key: values.draw(rng) if isinstance(values, Range) else rng.choice(values)
+                    for key, values in self.axes.items()
+                }
+                for _ in range(self.config.trials)
+            ]
+        return list({self.trial(point, 0).name: point for point in points}.values())
+
+    def trial(self, point: Mapping[str, Any], repeat: int) -> Trial:
+        """Its point holds the values as validated, so that 1 and 1.0 are the same trial."""
+        own = {key: point[key] for key in self.axes if key != CONFIG_KEY}
+        config = PretrainConfig.parse(
+            self.config.part(PretrainConfig).model_dump(),
+            self._files.get(point.get(CONFIG_KEY), {}),
+            own | {"seed": self.config.seed + repeat, "best_by": self.config.best_by},
+        )
+        values = flatten(config.model_dump(mode="json")) | {CONFIG_KEY: point.get(CONFIG_KEY)}
+        return Trial({key: values[key] for key in self.axes}, config)
+
+    def _product(self) -> Iterator[Point]:
+        for values in itertools.product(*map(_ends, self.axes.values())):
+            yield dict(zip(self.axes, values))
+
+
+def short(value: Any) -> str:
+    if isinstance(value, list):
+        return "+".join(map(short, value))
+    if isinstance(value, str) and value.endswith((".yaml", ".yml")):
+        return Path(value).stem
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _ends(values: list[Any] | Range) -> list[Any]:
+    return [values.low, values.high] if isinstance(values, Range) else values
+
+
+def _parse(text: str) -> tuple[str, list[Any] | Range]:
+    key, _, values = (part.strip() for part in text.partition("="))
+    try:
+        if found := _RANGE.fullmatch(values):
+            low, high, log = float(found[2]), float(found[3]), bool(found[1])
+            kind = dict(PretrainConfig.leaves()).get(key)
+            if low < high and (low > 0 or not log):
+                return key, Range(
+                    low, high, log, whole=kind is not None and "int" in str(kind.annotation)
+                )
+        elif parsed := [yaml.safe_load(word) for word in values.split(",") if word.strip()]:
+            return key, parsed
+    except (ValueError, yaml.YAMLError):
+        pass
+    raise UserError(
+        f"Cannot read --grid {text}. Write KEY=A,B,C, or a rising range as KEY=LOW..HIGH or, "
+        "above 0, KEY=log:LOW..HIGH."
+    )

@@ -1,0 +1,129 @@
+"""Hands a sweep's trials to Ray Tune."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
+from ray.tune.search import ConcurrencyLimiter, Repeater, Searcher
+from ray.tune.search.repeater import TRIAL_INDEX
+
+from actwise.storage import Location
+from actwise.sweeps.config import SweepConfig
+from actwise.sweeps.space import Point, Range, Space
+from actwise.training.placement import Placement, capacity
+from actwise.training.run import SCRATCH
+
+_TUNE_DEFAULTS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Trials resume from their own checkpoints.
+    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "600",  # A stopped trial gets time to free its workers.
+}
+
+
+def concurrency(config: SweepConfig, placement: Placement) -> int:
+    """Tune does not reserve the workers that a trial starts, so more trials than this would wait
+    on each other."""
+    room = min(capacity("CPU"), capacity("GPU")) if placement.gpu else capacity("CPU")
+    return max(1, min(room // placement.workers, config.concurrency or room))
+
+
+def run_tuner(
+    space: Space,
+    train: Callable[[Point, int], None],
+    placement: Placement,
+    callback: tune.Callback,
+    folder: Location,
+    earlier: list[Point],
+) -> None:
+    """`train` takes a point and a repeat. `earlier` is what a search tried before it was killed."""
+    config, scratch = space.config, folder / SCRATCH
+    for name, value in _TUNE_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    at_once = concurrency(config, placement)
+    options: dict[str, Any] = {"max_concurrent_trials": at_once}
+    parameters: dict[str, Any] = {TRIAL_INDEX: tune.grid_search(list(range(config.seeds)))}
+    if config.search == "optuna":
+        parameters = {"point": {key: _domain(values) for key, values in space.axes.items()}}
+        searcher = _optuna(config, earlier, at_once)
+        options = {"search_alg": searcher, "num_samples": config.trials * config.seeds}
+    else:
+        parameters["point"] = tune.grid_search(space.points())
+    # A trial with several workers only waits for them, and must leave them its CPU.
+    alone = {"CPU": 1.0, "GPU": float(placement.gpu)}
+    resources = alone if placement.workers == 1 else {"memory": float(1 << 20)}
+
+    def trainable(chosen: dict[str, Any]) -> None:
+        train(chosen["point"], chosen[TRIAL_INDEX])
+
+    tune.Tuner(
+        tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
+        param_space=parameters,
+        tune_config=tune.TuneConfig(
+            scheduler=AshaByRatio() if config.asha else None,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: str(trial.trial_id),
+            **options,
+        ),
+        run_config=tune.RunConfig(
+            storage_path=scratch.path,
+            storage_filesystem=scratch.filesystem,
+            callbacks=[callback],
+            verbose=0,
+        ),
+    ).fit()
+
+
+class AshaByRatio(FIFOScheduler):
+    """Fewer labels always score lower, so each labelled ratio has a race of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._races: dict[float, ASHAScheduler] = defaultdict(_race)
+        self._entered: set[str] = set()
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if result.get("percent", 100) >= 100:
+            return self.CONTINUE
+        race = self._races[result["ratio"]]
+        if trial.trial_id not in self._entered:
+            self._entered.add(trial.trial_id)
+            race.on_trial_add(tune_controller, trial)
+        return race.on_trial_result(tune_controller, trial, result)
+
+
+def _race() -> ASHAScheduler:
+    # A quarter of a run, rounded down to whole steps, may be just under 25%.
+    return ASHAScheduler(
+        "percent",
+        "error",
+        "min",
+        max_t=95,
+        grace_period=24,
+        reduction_factor=2,
+        stop_last_trials=False,
+    )
+
+
+def _optuna(config: SweepConfig, earlier: list[Point], at_once: int) -> Searcher:
+    from ray.tune.search.optuna import OptunaSearch
+
+    known = [{f"point/{key}": value for key, value in point.items()} for point in earlier]
+    seed = config.seed + len(known)  # Or a resumed search would draw its first points again.
+    search = OptunaSearch(metric="error", mode="min", points_to_evaluate=known, seed=seed)
+    return ConcurrencyLimiter(Repeater(search, config.seeds), at_once)
+
+
+def _domain(values: list[Any] | Range) -> Any:
+    if not isinstance(values, Range):
+        return tune.choice(values)
+    if values.whole:
+        return (tune.lograndint if values.log else tune.randint)(
+            int(values.low), int(values.high) + 1
+        )
+    return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)

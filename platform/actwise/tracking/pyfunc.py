@@ -1,0 +1,51 @@
+"""A trained model as an `mlflow.pyfunc`: chat messages in, a reply and its acts out."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from actwise.storage import Location
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+def log_model(client: MlflowClient, run_id: str, folder: Location) -> str:
+    """Store a model folder with an MLflow run, and return its URI. Nothing is pickled."""
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in folder.children():
+            Location.of(Path(scratch, "files", file.name)).write(file.read())
+        mlflow.pyfunc.save_model(
+            f"{scratch}/model",
+            loader_module=__name__,
+            data_path=f"{scratch}/files",
+            pip_requirements=[f"actwise=={importlib.metadata.version('actwise')}"],
+        )
+        client.log_artifacts(run_id, f"{scratch}/model", "model")
+    return f"runs:/{run_id}/model"
+
+
+class _Responder:
+    def __init__(self, path: str) -> None:
+        from actwise.model.spec import TOKENIZER
+        from actwise.recipes.stored import load_model
+        from actwise.shards.tokenizer import read_tokenizer
+
+        self.model = load_model(Location.of(path))
+        self.tokenizer = read_tokenizer(Location.of(path) / TOKENIZER)
+
+    def predict(self, dialogs: Any, params: Any = None) -> list[dict[str, Any]]:
+        """`dialogs` is a list of `{"messages": [...]}`, or a data frame with that column."""
+        from actwise.recipes.samples import respond, turns_of
+
+        records = dialogs.to_dict("records") if hasattr(dialogs, "to_dict") else dialogs
+        histories = (turns_of(record["messages"], self.tokenizer) for record in records)
+        return [respond(self.model, self.tokenizer, history) for history in histories]
+
+
+_load_pyfunc = _Responder  # The name that MLflow looks for.
