@@ -50,7 +50,7 @@ def test_a_record_in_a_document_is_named_by_its_line(tmp_path):
 
 
 def test_mistakes_in_naming_sources(tmp_path):
-    with pytest.raises(UserError, match="does not exist. Did you mean 'multiwoz'"):
+    with pytest.raises(UserError, match=r"does not exist\. Did you mean 'multiwoz'"):
         read("multiwos")
     with pytest.raises(UserError, match="holds no files"):
         read(tmp_path)
@@ -72,6 +72,15 @@ def test_a_cut_off_download(tmp_path):
     whole = gzip.compress(save(tmp_path / "a.jsonl", many_chats(2000)).read_bytes())
     with pytest.raises(UserError, match=r"Cannot read .*a\.gz"):
         read(save(tmp_path / "a.gz", whole[:-200]), allow_errors=9)
+
+
+def test_a_damaged_archive(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.jsonl", GOOD)
+    whole = (tmp_path / "a.zip").read_bytes()
+    for damaged in (whole[:-30], whole.replace(b"user", b"usar")):
+        with pytest.raises(UserError, match=r"Cannot read .*a\.zip"):
+            read(save(tmp_path / "a.zip", damaged))
 
 
 def test_limits(tmp_path, monkeypatch):

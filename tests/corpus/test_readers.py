@@ -228,7 +228,8 @@ def test_camrest_has_a_readme_that_is_not_json_and_no_split(tmp_path):
 
 
 def test_plato_leaves_out_personas(tmp_path):
-    lines = "src\ttgt\nyour persona: I ski. [SEP] a\tb\nyour persona: I ski. [SEP] a [SEP] b [SEP] c\td\n"
+    persona = "your persona: I ski. [SEP] "
+    lines = f"src\ttgt\n{persona}a\tb\n{persona}a [SEP] b [SEP] c\td\n"
     assert read(save(tmp_path / "a.tsv", lines)).dialogs == [["1: a", "0> b", "1: c", "0> d"]]
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actwise.corpus import tables
 from actwise.corpus.trees import SHARED_CONTEXT
 from actwise.errors import UserError
 from tests.corpus.helpers import read, save
@@ -104,6 +105,36 @@ def test_quotes_may_be_text(tmp_path):
 def test_system_is_a_prompt_where_there_is_an_assistant(tmp_path):
     file = save(tmp_path / "a.csv", "chat,role,text\n1,system,Be kind\n1,user,a\n1,assistant,b\n")
     assert read(file).dialogs == [["1: a", "0> b"]]
+
+
+def test_system_is_an_event_where_agents_go_by_name(tmp_path):
+    file = save(tmp_path / "a.csv", "chat,role,text\n1,client,a\n1,System,Ann joined\n1,Ann,b\n")
+    assert read(file).dialogs == [["1: a", "0> b"]]
+
+
+def test_merged_cells_hold_for_all_their_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["chat", "role", "text"], [1, "user", "a"], [None, "bot", "b"]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx").dialogs == [["1: a", "0> b"]]
+
+
+def test_acts_that_first_appear_far_down_json_rows(tmp_path):
+    rows = [
+        {"chat": 1, "role": "user", "text": "a" * 70_000},
+        {"chat": 1, "role": "bot", "text": "b"},
+    ]
+    rows[1]["acts"] = ["hi"]
+    assert read(save(tmp_path / "a.jsonl", rows)).dialogs[0][1] == "0> b [hi]"
+
+
+def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
+    file = save(tmp_path / "a.jsonl", comments([None, 0, 0, 1, 1, None, 5]))
+    whole = read(file)
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 4)
+    assert read(file).dialogs == whole.dialogs
 
 
 def test_ids_may_repeat_across_splits_and_files_but_not_across_numbered_parts(tmp_path):

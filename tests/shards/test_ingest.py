@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import random
 import subprocess
 import sys
@@ -116,7 +115,8 @@ def test_an_interrupted_ingest_is_not_complete_and_keeps_its_work(
             decoded(tmp_path / "out")
     assert ingest([corpus], tmp_path / "out", options()).files == expected.files
     assert len(attempts) == everything
-    assert sorted(os.listdir(tmp_path / "out")) == sorted(os.listdir(tmp_path / "whole"))
+    left = {file.name for file in (tmp_path / "out").iterdir()}
+    assert left == {"manifest.json", "tokenizer.json", *(file.name for file in expected.files)}
 
 
 def test_finished_shards_are_returned_or_defended(tmp_path, monkeypatch):

@@ -59,7 +59,9 @@ def show(result: dict[str, Any], terminal: Terminal) -> None:
 
 def show_counts(result: dict[str, Any], terminal: Terminal) -> None:
     """The account of an ingest: what was read, what is kept, and where the rest went."""
-    terminal.print(f"{result['shards']}: {result['bytes'] / 1e6:,.1f} MB, {result['tokenizer']}")
+    from rich.filesize import decimal
+
+    terminal.print(f"{result['shards']}: {decimal(result['bytes'])}, {result['tokenizer']}")
     terminal.print(f"Files read: {_counted(result['formats'])}")
     headings = ("dialogs", "turns", "labelled", "replies", "labelled", "tokens")
     terminal.print(f"\n{'':6}" + "".join(f"{heading:>12}" for heading in headings))

@@ -47,7 +47,8 @@ def unpack(
         if path in members:
             raise UserError(f"{file.name} holds two files named {path}. Unpack it first.")
         if not is_hidden(path):
-            _copy(content, folder / path)
+            with file.reading():
+                _copy(content, folder / path)
             members[path] = File(
                 folder / path, f"{file.name}/{path}", f"{file.within}/{path}", size
             )

@@ -16,7 +16,7 @@ from actwise.corpus.dialog import Dialog, Faults, Malformed, split_code
 from actwise.corpus.files import File
 
 Array = NDArray[Any]
-BLOCK_MESSAGES = 2**18
+BLOCK_BYTES = 2**25
 RUN_MESSAGES = 2**12
 """Python objects become columns this many at a time, while the CPU's cache still holds them."""
 ACT_NAMES = pa.list_(pa.string())
@@ -97,13 +97,13 @@ def hash_all(texts: Iterable[bytes]) -> Array:
 def joined(blocks: Iterable[Block]) -> Iterator[Block]:
     """Small blocks put together, so that a folder of tiny files is as quick as one file."""
     waiting: list[Block] = []
-    count = 0
+    size = 0
     for block in blocks:
         waiting.append(block)
-        count += len(block.messages) + len(block.dialogs)
-        if count >= BLOCK_MESSAGES:
+        size += block.messages.nbytes + block.dialogs.nbytes
+        if size >= BLOCK_BYTES:
             yield _concatenate(waiting)
-            waiting, count = [], 0
+            waiting, size = [], 0
     if waiting:
         yield _concatenate(waiting)
 

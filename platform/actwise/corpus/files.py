@@ -60,13 +60,18 @@ class File:
         return next((codec for mark, codec in _CODECS.items() if magic.startswith(mark)), None)
 
     @contextlib.contextmanager
-    def seekable(self) -> Iterator[pa.NativeFile]:
-        """The bytes as stored."""
+    def reading(self) -> Iterator[None]:
+        """Names this file in any error from a file system or a decompressor."""
         try:
-            with self.location.filesystem.open_input_file(self.location.path) as raw:
-                yield raw
+            yield
         except _DAMAGE as error:
             raise UserError(redact(f"Cannot read {self.name}: {error}.")) from None
+
+    @contextlib.contextmanager
+    def seekable(self) -> Iterator[pa.NativeFile]:
+        """The bytes as stored."""
+        with self.reading(), self.location.filesystem.open_input_file(self.location.path) as raw:
+            yield raw
 
     @contextlib.contextmanager
     def open(self, encoding: str = "utf-8") -> Iterator[BinaryIO]:

@@ -57,9 +57,13 @@ def recognise(file: File, options: CorpusOptions) -> Input | None:
     try:
         return _recognise(file, options)
     except _Unrecognised as cause:
-        if file.named or _SURELY_DATA.search(file.within):
+        if _is_expected(file):
             raise UserError(f"{file.name}: {cause}.") from None
         return None
+
+
+def _is_expected(file: File) -> bool:
+    return file.named or _SURELY_DATA.search(file.within) is not None
 
 
 class _Unrecognised(Exception):
@@ -101,7 +105,7 @@ def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
         _check_line_ends(file, text if is_lines else "")
         keys = frozenset(_KEY.findall(text))
         return _of_records(file, "lines" if is_lines else "document", keys, options)
-    if options.format in FORMATS and (file.named or _matching(frozenset(), text)):
+    if options.format in FORMATS and (_is_expected(file) or _matching(frozenset(), text)):
         return Input(file, "lines", FORMATS[options.format])
     if columns.find_delimiter(text, options):
         return Input(file, "delimited", None)
@@ -119,7 +123,7 @@ def _check_line_ends(file: File, text: str) -> None:
 def _of_records(file: File, layout: Layout, keys: frozenset[str], options: CorpusOptions) -> Input:
     found = _matching(keys, None)
     is_table = not found and columns.find(sorted(keys), options.columns) is not None
-    if options.format and (found or is_table or file.named):
+    if options.format and (found or is_table or _is_expected(file)):
         found = FORMATS.get(options.format)
     elif not found and not is_table:
         raise _Unrecognised(

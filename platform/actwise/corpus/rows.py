@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from actwise.corpus import columns, limits
-from actwise.corpus.block import BLOCK_MESSAGES, RUN_MESSAGES, flags
+from actwise.corpus.block import RUN_MESSAGES, flags
 from actwise.corpus.dialog import SPLIT_NAMES, Faults
 from actwise.corpus.files import BOM, NOT_UTF8
 from actwise.corpus.formats import Origin
@@ -87,6 +87,8 @@ def _texts(input: Input, options: CorpusOptions) -> Iterator[str]:
 def _json(input: Input, options: CorpusOptions, faults: Faults) -> Iterator[Row]:
     found = columns.find(input.keys, options.columns) or {}
     header = [input.keys[at] for at in found.values()] if found else list(input.keys)
+    if "acts" not in found and options.columns.acts is None:
+        header.append("acts")  # The first labelled row may be far down.
     yield 0, header
     text = input.keys[found["text"]] if found else ""
 
@@ -106,12 +108,18 @@ def _workbook(input: Input, options: CorpusOptions, faults: Faults) -> Iterator[
     with input.file.seekable() as raw:
         try:
             book = CalamineWorkbook.from_filelike(io.BytesIO(raw.read()))
-            sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+            sheets = {
+                title: book.get_sheet_by_name(title, load_merged_cells=True)
+                for title in book.sheet_names
+            }
         except CalamineError as error:
             raise zipfile.BadZipFile(error) from None
     for title, sheet in sheets.items():
         values = sheet.to_python(skip_empty_area=False)
         rows = [[cell if type(cell) is str else _cell(cell) for cell in row] for row in values]
+        for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+            for row in rows[first + 1 : last + 1]:  # One id or speaker for several rows.
+                row[column : column + 1] = rows[first][column : column + 1]
         top += rows[: columns.HEADER_ROWS]
         if any(columns.find(row, options.columns) for row in rows[: columns.HEADER_ROWS]):
             tables += 1
@@ -128,9 +136,7 @@ def _parquet(input: Input, options: CorpusOptions) -> Iterator[Cells]:
         if not (found := columns.find(header, options.columns)):
             raise UserError(f"{input.file.name}: {columns.explain([header], options.columns)}.")
         line = 1
-        for batch in file.iter_batches(
-            BLOCK_MESSAGES, columns=[header[at] for at in found.values()]
-        ):
+        for batch in file.iter_batches(columns=[header[at] for at in found.values()]):
             cells = {role: _as_text(batch[header[at]]) for role, at in found.items()}
             yield cells | {"line": pa.array(np.arange(line, line + len(batch)))}
             line += len(batch)

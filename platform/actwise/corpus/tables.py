@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus import rows, trees
-from actwise.corpus.block import ACT_NAMES, Array, Block, hashes
+from actwise.corpus.block import ACT_NAMES, BLOCK_BYTES, Array, Block, hashes, offsets
 from actwise.corpus.dialog import Faults
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Span
-from actwise.corpus.turns import assistant_names, plain_speakers
+from actwise.corpus.turns import USERS, plain_speakers
 from actwise.errors import UserError
 from actwise.storage import Location
 
@@ -52,14 +52,24 @@ class TablePiece:
         else:
             order, sizes, firsts = _dialogs(table, names[0].as_py())
             learn = np.ones(len(order), bool)
-        messages = {
-            "speaker": _with_assistant(speakers, options).take(order),
-            "text": table["text"].take(order),
-            "acts": _acts(table).take(order),
-            "learn": pa.array(learn),
+        columns = {
+            "speaker": _with_assistant(speakers),
+            "text": table["text"],
+            "acts": _acts(table),
         }
-        parts, lines, splits = (table[name].take(firsts) for name in ("part", "line", "split"))
-        yield Block.of(names.take(parts), sizes, messages, lines, splits, threads=threads)
+        starts = offsets(sizes)
+        for first, end in _ranges(table["text"], order, starts):
+            spoken = slice(starts[first], starts[end])
+            messages = {name: column.take(order[spoken]) for name, column in columns.items()}
+            heads = table.take(firsts[first:end])
+            yield Block.of(
+                names.take(heads["part"]),
+                sizes[first:end],
+                messages | {"learn": pa.array(learn[spoken])},
+                heads["line"],
+                heads["split"],
+                threads=threads and threads[first:end],
+            )
 
     def _gathered(self) -> Iterator[pa.RecordBatch]:
         assert self.span and self.work
@@ -163,6 +173,13 @@ def _dialogs(table: pa.RecordBatch, name: str) -> tuple[Array, Array, Array]:
     return order, sizes, order[np.cumsum(sizes) - sizes]
 
 
+def _ranges(text: pa.Array, order: Array, starts: Array) -> Iterator[tuple[int, int]]:
+    """Runs of dialogs of a block's size. Branches repeat text, so they can outgrow their table."""
+    before = np.append(0, np.cumsum(pc.binary_length(text).to_numpy()[order]))[starts[:-1]]
+    firsts = np.flatnonzero(np.diff(before // BLOCK_BYTES, prepend=-1))
+    return itertools.pairwise([*firsts.tolist(), len(before)])
+
+
 def _positions(table: pa.RecordBatch, name: str) -> Array:
     for kind in _ORDER_TYPES:
         with contextlib.suppress(pa.ArrowInvalid):
@@ -178,10 +195,10 @@ def _positions(table: pa.RecordBatch, name: str) -> Array:
     )
 
 
-def _with_assistant(speakers: pa.Array, options: CorpusOptions) -> pa.Array:
-    """In a table that has no other assistant, 'system' is the assistant and not a prompt."""
+def _with_assistant(speakers: pa.Array) -> pa.Array:
+    """Where only it and the user speak, 'system' is the assistant and not a prompt or an event."""
     names, codes = plain_speakers(speakers)
-    if "system" not in names or assistant_names(options.assistant) & set(names):
+    if set(names) - USERS != {"system"}:
         return speakers
     return pc.if_else(codes == names.index("system"), "assistant", speakers)
 

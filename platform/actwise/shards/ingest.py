@@ -78,24 +78,8 @@ def ingest(
         _clear(out, work)
         shards, totals = run.write(parts, splits, reasons, out)
 
-    dropped = selection.count_dropped(reasons)
-    if run.faults.found:
-        dropped["malformed"] = len(run.faults.found)
-    report = totals | {
-        "dropped": dropped,
-        "messages": dict(run.messages),
-        "sources": [
-            source if "://" not in str(source) else str(Location.of(source))
-            for source in map(str, sources)
-        ],
-        "formats": dict(Counter(input.format_name for input in inputs)),
-        "passed_over": run.passed_over,
-        "malformed": run.faults.found[:_LISTED],
-        "notes": sorted(
-            {input.format.note for input in inputs if input.format and input.format.note}
-        ),
-        "request": asked,
-    }
+    report = totals | run.account(inputs, reasons) | {"request": asked}
+    report["sources"] = [str(Location.of(s)) if "://" in s else s for s in map(str, sources)]
     (out / TOKENIZER).write(serialised)
     name = options.tokenizer or DEFAULT_TOKENIZER
     manifest = Manifest(name, fingerprint(tokenizer), taxonomy.acts, shards, report)
@@ -175,6 +159,18 @@ class _Ingest:
         }
         shards = [ShardFile(**result["file"]) for result in results]
         return shards, {"splits": by_split, "acts": histogram}
+
+    def account(self, inputs: list[Input], reasons: Array) -> dict[str, Any]:
+        malformed = {"malformed": len(self.faults.found)} if self.faults.found else {}
+        formats = [input.format for input in inputs if input.format]
+        return {
+            "dropped": selection.count_dropped(reasons) | malformed,
+            "messages": dict(self.messages),
+            "formats": dict(Counter(input.format_name for input in inputs)),
+            "passed_over": self.passed_over,
+            "malformed": self.faults.found[:_LISTED],
+            "notes": sorted({format.note for format in formats if format.note}),
+        }
 
     def _tokenise(
         self, inputs: list[Input], taxonomy: Taxonomy | None, what: str

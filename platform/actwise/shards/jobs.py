@@ -47,11 +47,6 @@ class Runner(contextlib.ExitStack):
             self.on_progress(stage, number, len(jobs))
             if not is_done[number] and (error := next(errors)):
                 raise UserError(error)
-            if not (folder / _DONE).exists():
-                raise UserError(
-                    f"This node cannot see what a worker wrote to {folder}. On a cluster, --out "
-                    "must be a URI or a folder that every node shares."
-                )
             yield (folder / _DONE).read_json()
         list(errors)
 
@@ -69,9 +64,15 @@ class Runner(contextlib.ExitStack):
         self._connect()
         import ray.data
 
-        stored = [ray.put(job) for job in jobs]
+        stored, work = [ray.put(job) for job in jobs], self.work
+        unshared = (
+            f"A worker cannot see {work}. On a cluster, the sources and --out must be URIs, or "
+            "folders that every node shares."
+        )
 
         def attempt(batch: dict[str, Any]) -> dict[str, list[str]]:
+            if not work.exists():
+                return {"error": [unshared]}
             return {"error": [_attempt(*ray.get(stored[number])) for number in batch["id"]]}
 
         dataset = ray.data.range(len(jobs), override_num_blocks=len(jobs))
