@@ -1,17 +1,23 @@
 import csv
 import io
+from unittest import mock
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from actwise.corpus import tables
+from actwise.corpus.dialog import Faults
+from actwise.corpus.files import File
+from actwise.corpus.recognition import Input
+from actwise.corpus.rows import read as read_rows
 from actwise.corpus.trees import SHARED_CONTEXT
 from actwise.errors import UserError
-from tests.corpus.helpers import read, save
+from actwise.storage import Location
+from tests.corpus.helpers import options, read, save
 
 HEADER = ["Dialog ID", "Turn", "SPEAKER", "Text", "acts"]
 ROWS = [
@@ -26,9 +32,9 @@ DIALOGS = [
 ]
 
 
-def delimited(rows, **dialect):
+def delimited(cells, **dialect):
     text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
+    csv.writer(text, **dialect).writerows(cells)
     return text.getvalue()
 
 
@@ -46,6 +52,51 @@ def delimited(rows, **dialect):
 )
 def test_delimited_files_as_people_save_them(tmp_path, text):
     assert read(save(tmp_path / "a.csv", text)).dialogs == DIALOGS
+
+
+CELLS = [
+    "1",
+    "2",
+    "user",
+    "bot",
+    "text",
+    "",
+    " a",
+    ' "a,b"',
+    '"a\nb"',
+    '"a""b"',
+    '5" é',
+    '"a',
+    '"a"b',
+]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.lists(st.sampled_from(CELLS), min_size=3, max_size=3)
+        | st.lists(st.sampled_from(CELLS), max_size=4)
+    ),
+    st.integers(15, 40),
+    st.booleans(),
+)
+@example(
+    [["1", "user", "a"], ["1", "user", '"a\nb"'], ["chat", "role", "text"], ["1", "", "c"]],
+    15,
+    True,
+)
+def test_the_quick_csv_reader_equals_the_strict_one(tmp_path_factory, cells, chunk_bytes, quotes):
+    text = "chat,role,text\n" + "".join(",".join(row) + "\n" for row in cells)
+    path = save(tmp_path_factory.getbasetemp() / "quick.csv", text)
+    table = Input(File(Location.of(path), "a", "a", len(text)), "delimited", None)
+
+    def parsed(size):
+        faults = Faults(1000)
+        with mock.patch("actwise.corpus.delimited.CHUNK_BYTES", size):
+            batches = list(read_rows(table, options(quotes=quotes), faults))
+        return [row for batch in batches for row in batch.to_pylist()], sorted(faults.found)
+
+    assert parsed(chunk_bytes) == parsed(2**20)
 
 
 def test_a_workbook_parquet_and_json_rows(tmp_path):
@@ -95,6 +146,12 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, row, cause):
     file = save(tmp_path / "a.csv", f'chat,turn,role,text\n1,1,user,"a\nb"\n1,2,agent,c\n{row}\n')
     with pytest.raises(UserError, match=f"a.csv, line 5: .*{cause}"):
         read(file)
+
+
+def test_a_row_with_no_text_is_counted_and_a_line_of_totals_is_not(tmp_path):
+    result = read(save(tmp_path / "a.csv", "chat,role,text\n1,user,a\n1,bot,\n1,bot,b\nTotal,,\n"))
+    assert result.dialogs == [["1: a", "0> b"]]
+    assert (result.report["messages"]["read"], result.report["messages"]["empty"]) == (3, 1)
 
 
 def test_quotes_may_be_text(tmp_path):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus import rows, trees
-from actwise.corpus.block import ACT_NAMES, BLOCK_BYTES, Array, Block, hashes, offsets
+from actwise.corpus.block import ACT_NAMES, BLOCK_BYTES, Array, Block, hash_all, hashes, offsets
 from actwise.corpus.dialog import Faults
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
@@ -141,8 +141,8 @@ def _by_thread(
     for run in runs:
         _write(work / f"waiting-{len(ids)}.arrow", [run])
         own, parent = trees.links(run)
-        ids.append(hashes(own))
-        parents.append(hashes(parent))
+        ids.append(hash_all(own.cast(pa.binary()).to_pylist()))
+        parents.append(hash_all(parent.cast(pa.binary()).to_pylist()))
     sizes, all_ids = [len(run) for run in ids], np.concatenate(ids)
     roots = trees.roots(trees.parent_rows(all_ids, np.concatenate(parents)))
     for number, keys in enumerate(np.split(all_ids[roots], np.cumsum(sizes)[:-1])):
