@@ -1,9 +1,11 @@
 """A toy backbone and corpus, and ways to run whole jobs on them."""
 
 import contextlib
+import ipaddress
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
+import pytest
 
 THINGS = ["train", "hotel", "taxi", "table", "ticket", "room", "bus", "flight"]
 DAYS = ["monday", "tuesday", "friday", "sunday", "today", "tomorrow"]
@@ -201,8 +204,9 @@ def mlflow_steps(uri, key="loss"):
 @contextlib.contextmanager
 def server(port, *words, host="127.0.0.1", cwd=None, **environment):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    command = [sys.executable, *map(str, words)]
-    process = subprocess.Popen(command, cwd=cwd, env=os.environ | environment, **quiet)
+    process = subprocess.Popen(
+        list(map(str, words)), cwd=cwd, env=os.environ | environment, **quiet
+    )
     try:
         wait_until(lambda: listens(port, host), process=process)
         yield process
@@ -212,7 +216,18 @@ def server(port, *words, host="127.0.0.1", cwd=None, **environment):
 
 
 def mlflow_server(folder, port, host="127.0.0.1"):
-    words = ["-m", "mlflow", "server", "--host", host, "--port", port, "--workers", 1]
+    words = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        host,
+        "--port",
+        port,
+        "--workers",
+        1,
+    ]
     words += ["--backend-store-uri", f"sqlite:///{folder}/server.db"]
     return server(port, *words, host=host, cwd=folder, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
 
@@ -220,3 +235,24 @@ def mlflow_server(folder, port, host="127.0.0.1"):
 def request(method, url):
     with urllib.request.urlopen(urllib.request.Request(url, method=method), timeout=30) as response:
         return response.read()
+
+
+def program(name):
+    """The path of a tool that `.ci/run` installs. Elsewhere, a test that needs it is skipped."""
+    found = shutil.which(name, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    if not found and not os.environ.get("CI"):
+        pytest.skip(f"needs {name}")
+    assert found, name
+    return found
+
+
+def sockets(members):
+    pids = {member.pid for member in members}
+    return [found for found in psutil.net_connections() if found.pid in pids]
+
+
+def off_loopback(found):
+    ends = [end for socket in found for end in (socket.laddr, socket.raddr) if end]
+    return [
+        end for end in ends if not ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+    ]

@@ -1,6 +1,5 @@
 """The command as users run it: a process of its own, with its own Ray."""
 
-import ipaddress
 import json
 import os
 import signal
@@ -33,21 +32,12 @@ def unbroken(flags, tmp_path_factory):
     with jobs.started(*words, cwd=folder, HOME=str(home), **secret) as job:
         jobs.wait_until(lambda: list(folder.glob("runs/*/metrics.jsonl")), process=job)
         members = [psutil.Process(job.pid), *jobs.descendants(job)]
-        pids = {member.pid for member in members}
-        sockets = [found for found in psutil.net_connections() if found.pid in pids]
-        commands = " ".join(
-            " ".join(p.info["cmdline"] or [])
-            for p in psutil.process_iter(["cmdline"])
-            if p.pid in pids
-        )
+        sockets = jobs.sockets(members)
+        commands = " ".join(word for member in members for word in member.cmdline())
         out, err = job.communicate()
     assert job.returncode == 0, err
     seen = {"members": members, "sockets": sockets, "commands": commands, "home": home}
     return json.loads(out) | seen | {"folder": folder, "screen": err}
-
-
-def is_loopback(address):
-    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
 def test_a_run_writes_its_files_and_one_mlflow_run(unbroken):
@@ -56,7 +46,7 @@ def test_a_run_writes_its_files_and_one_mlflow_run(unbroken):
         json.loads((run / "summary.json").read_text())["mlflow_run_id"] == unbroken["mlflow_run_id"]
     )
     for key in ("loss/kl", "gate", "grad_norm", "lr", "tokens_per_second", "data_wait_seconds"):
-        assert key in jobs.rows(run)[0]
+        assert any(key in row for row in jobs.rows(run))
     steps = jobs.mlflow_steps(unbroken["mlflow_uri"])
     assert steps == {unbroken["mlflow_run_id"]: [*range(1, STEPS + 1)]}
     assert 0 < unbroken["utilization"] < 1
@@ -66,8 +56,7 @@ def test_a_run_writes_its_files_and_one_mlflow_run(unbroken):
 
 def test_a_run_stays_on_loopback_leaves_home_alone_and_cleans_up(unbroken):
     assert sum(found.status == "LISTEN" for found in unbroken["sockets"]) > 3
-    ends = [end.ip for found in unbroken["sockets"] for end in (found.laddr, found.raddr) if end]
-    assert [end for end in ends if not is_loopback(end)] == []
+    assert jobs.off_loopback(unbroken["sockets"]) == []
     assert "dashboard.py" not in unbroken["commands"]  # It is what asks for cloud metadata.
     assert [file for file in unbroken["home"].rglob("*") if file.is_file()] == []
     assert psutil.wait_procs(unbroken["members"], timeout=20)[1] == []

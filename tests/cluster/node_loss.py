@@ -68,7 +68,9 @@ def scenario(folder, namespaces=False):
             "MLFLOW_TRACKING_URI": f"http://someone:{secret}@{head}:{mlflow}",
         }
         bucket = f"s3://test:{secret}@bucket/{{}}?scheme=http&endpoint_override={head}:{s3}&region=us-east-1"
-        stack.enter_context(jobs.server(s3, "-m", "moto.server", "-H", head, "-p", s3, host=head))
+        stack.enter_context(
+            jobs.server(s3, sys.executable, "-m", "moto.server", "-H", head, "-p", s3, host=head)
+        )
         stack.enter_context(jobs.mlflow_server(folder, mlflow, head))
         jobs.request("PUT", f"http://{head}:{s3}/bucket")
 

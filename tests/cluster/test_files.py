@@ -1,25 +1,20 @@
 """Each deployment file against its own schema or linter. `.ci/run` installs the linters."""
 
-import os
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from actwise.cli.main import parse
+from tests import jobs
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 
 
 def lint(program, *files):
-    found = shutil.which(program, path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    if not found and not os.environ.get("CI"):
-        pytest.skip(f"needs {program}")
-    done = subprocess.run([found, *files], capture_output=True, text=True)
+    done = subprocess.run([jobs.program(program), *files], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -158,3 +158,27 @@ def test_any_loss_trains_alone_and_every_example_is_counted(layout, only):
     counted = sum(batch.counts["examples"] for batch in model.micro_batches(excerpts, Compute()))
     served = [e.negatives if only == "selection" else e.replies for e in excerpts]
     assert counted >= sum(map(len, served))
+
+
+def test_without_the_gate_every_unlabelled_reply_counts_fully():
+    assert toys.packed_losses(toys.model("dialog"), toys.excerpts())["gate"] < 0.9
+    assert toys.packed_losses(toys.model("dialog", gate=False), toys.excerpts())["gate"] == 1
+
+
+def test_pseudo_labels_equal_labelling_with_the_models_own_predictions():
+    model, rng = toys.model("dialog", pseudo_labels_after=0.5), np.random.default_rng(0)
+    torch.nn.init.zeros_(model.act_head.bias)
+    turns = toys.dialog(rng, 12, labeled=0.3)
+    replies = list(range(1, 12, 2))
+
+    def act_loss(turns, progress):
+        (batch,) = model.micro_batches([Excerpt(turns, replies, {})], Compute(), True, progress)
+        return model(batch)["act"] / batch.counts["act"]
+
+    labeled = list(turns)
+    for at, row in zip(
+        replies, model.act_logits(toys.states(model, [Excerpt(turns, replies, {})]))
+    ):
+        labeled[at] = turns[at]._replace(acts=turns[at].acts or (row > 0).nonzero()[:, 0].tolist())
+    assert_close(act_loss(turns, 0.6), act_loss(labeled, 0.0))
+    assert act_loss(turns, 0.5) > act_loss(turns, 0.6)

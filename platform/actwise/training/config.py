@@ -72,8 +72,8 @@ class PretrainConfig(IngestOptions):
     layout: Literal["turn", "dialog"] = "dialog"
     """`dialog` serves a dialog's replies in one pass; `turn` is GALAXY's exact layout."""
     steps: PositiveInt | None = None
-    """Optimiser steps. Default: enough for --epochs, and at least 150."""
-    epochs: PositiveFloat = 3.0
+    """Optimiser steps. Default: three epochs, and at least 150."""
+    epochs: PositiveFloat | None = None
     """Passes over the training examples, where --steps is not given."""
     batch: PositiveInt | None = None
     """Examples (predicted replies) per step, over all workers."""

@@ -100,7 +100,7 @@ def trainer(
             use_gpu=placement.gpu,
             resources_per_worker={"CPU": placement.cpus},
         ),
-        run_config=RunConfig(
+        run_config=RunConfig(  # type: ignore[arg-type]
             name=job.owner,
             storage_path=scratch.path,
             storage_filesystem=scratch.filesystem,

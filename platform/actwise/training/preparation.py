@@ -23,7 +23,7 @@ from actwise.training.job import Job, mixture
 from actwise.training.run import SCRATCH
 from actwise.training.watcher import Watcher
 
-_FEWEST_STEPS = 150
+_DEFAULT_EPOCHS, _FEWEST_STEPS = 3, 150
 
 
 def with_preset(config: PretrainConfig, default: str) -> PretrainConfig:
@@ -44,7 +44,8 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     if config.best_by == "act_f1" and not valid.pool(labeled=True).size:
         raise UserError("--best_by act_f1 needs labelled validation replies, and there are none.")
     examples, labeled = train.everything.size, int(train.labeled_replies[train.among].sum())
-    steps = config.steps or max(_FEWEST_STEPS, math.ceil(config.epochs * examples / config.batch))
+    steps = math.ceil((config.epochs or _DEFAULT_EPOCHS) * examples / config.batch)
+    steps = config.steps or (steps if config.epochs else max(steps, _FEWEST_STEPS))
     config = config.with_defaults({"steps": steps, "valid_every": min(max(steps // 4, 50), 2000)})
     watcher.say(
         f"{examples:,} training examples, {labeled:,} of them labelled. {steps:,} steps of "

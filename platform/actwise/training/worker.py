@@ -14,7 +14,7 @@ import torch
 from actwise.batches.hashing import mix
 from actwise.batches.sampling import Sampler, Split
 from actwise.model.bert import load_bert
-from actwise.model.devices import ceiling_flops
+from actwise.model.devices import ceiling_flops, peak_memory_gb
 from actwise.model.spec import TOKENIZER, WEIGHTS
 from actwise.recipes.base import Method, MicroBatch
 from actwise.recipes.fitting import fit_compute
@@ -92,6 +92,7 @@ class Worker:
                     "tokens_per_second": counts["tokens"] / seconds,
                     "utilization": counts["flops"] / seconds / self.peak_flops / engine.ranks,
                     "data_wait_seconds": waited,
+                    "peak_memory_gb": peak_memory_gb(self.compute.device),
                 }
 
     def learning_rate(self, step: int) -> float:

@@ -1,0 +1,93 @@
+import csv
+import io
+from types import SimpleNamespace
+
+import pytest
+
+from actwise.errors import UserError
+from actwise.sweeps.config import SweepConfig
+from actwise.sweeps.findings import Outcome, rank, verdicts
+from actwise.sweeps.report import trials_csv
+from actwise.sweeps.space import Space
+from actwise.sweeps.tuning import AshaByRatio
+
+
+def space(*grid, **settings):
+    return Space(SweepConfig.parse({"grid": list(grid), **settings}))
+
+
+def outcomes(scores):
+    """`scores` maps (kl, ratio) to each seed's act F1."""
+    grid = space("loss.kl=0,1", "labeled_ratio=0.1,1")
+    trials = [
+        (grid.trial({"loss.kl": kl, "labeled_ratio": ratio}, seed), score)
+        for (kl, ratio), by_seed in scores.items()
+        for seed, score in enumerate(by_seed)
+    ]
+    return [Outcome(t, "finished", None, {"valid/act_f1": score}, [], 1) for t, score in trials]
+
+
+def test_a_grid_has_each_combination_once_and_pairs_its_seeds():
+    grid = space("loss.kl=0, 1, 1.0", "layout=turn,dialog", seed=5)
+    assert len(grid.points()) == 4
+    assert {grid.trial(point, 2).config.seed for point in grid.points()} == {7}
+
+
+def test_a_random_search_is_repeatable_and_stays_in_range():
+    first, again = (space("lr=log:1e-5..1e-2", "batch=4..64", search="random") for _ in range(2))
+    assert first.points() == again.points() and len(first.points()) == 12
+    assert all(1e-5 <= p["lr"] <= 1e-2 and p["batch"] in range(4, 65) for p in first.points())
+
+
+def test_whole_config_files_can_be_swept(tmp_path):
+    (tmp_path / "a.yaml").write_text("loss:\n  kl: 0\n")
+    (tmp_path / "b.yaml").write_text("gate: false\n")
+    first, second = space(f"config={tmp_path}/a.yaml,{tmp_path}/b.yaml", **{"loss.kl": 3}).corners
+    assert [(t.config.loss.kl, t.config.gate) for t in (first, second)] == [(0, True), (3, False)]
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ("loss.k=1,2", "Did you mean 'loss.kl'"),
+        ("labeled_ratio=0.5,2", "cannot be 2"),
+        ("lr=0.1..0.2", "Add --search"),
+        ("lr", "Cannot read"),
+        ("seed=1,2", "--seeds"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_anything_runs(grid, message):
+    with pytest.raises(UserError, match=message):
+        space(grid)
+
+
+def test_a_difference_is_judged_on_paired_seeds():
+    scores = {(0, 1): [0.70, 0.80, 0.90], (1, 1): [0.72, 0.821, 0.919]}
+    scores |= {(0, 0.1): [0.5, 0.6, 0.7], (1, 0.1): [0.7, 0.5, 0.66]}
+    best, few, _, labels = verdicts(rank(outcomes(scores), "act_f1"), "act_f1")
+    assert best.startswith("Best: loss.kl=1, labeled_ratio=1") and "beyond the noise" in best
+    assert few.startswith("At labeled_ratio=0.1: loss.kl=1") and "within the noise" in few
+    assert "76% at 0.1" in labels and labels.endswith("reaches 95% is 1.")
+    lone = verdicts(rank(outcomes({(0, 1): [0.7], (1, 1): [0.9]}), "act_f1"), "act_f1")
+    assert "One seed cannot tell" in lone[0]
+
+
+def test_a_setting_does_not_win_on_its_one_surviving_seed():
+    assert rank(outcomes({(0, 1): [0.7, 0.8], (1, 1): [0.79]}), "act_f1")[0].point["loss.kl"] == 0
+
+
+def test_asha_compares_only_trials_of_one_labelled_ratio():
+    scheduler = AshaByRatio()
+
+    def decide(name, ratio, error):
+        result = {"percent": 24.7, "ratio": ratio, "error": error}
+        return scheduler.on_trial_result(None, SimpleNamespace(trial_id=name), result)
+
+    decisions = [decide("a", 1, -0.9), decide("b", 0.1, -0.3), decide("c", 1, -0.5)]
+    assert decisions == ["CONTINUE", "CONTINUE", "STOP"]
+
+
+def test_text_in_the_table_is_never_a_formula():
+    trial = space("experiment==cmd()").corners[0]
+    (row,) = csv.DictReader(io.StringIO(trials_csv([Outcome(trial, "failed", "@x", {}, [], 1)])))
+    assert (row["experiment"], row["error"]) == ("'=cmd()", "'@x")
