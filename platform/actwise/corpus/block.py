@@ -85,9 +85,8 @@ def distinct(column: pa.Array) -> tuple[list[Any], Array]:
 
 def hashes(column: pa.Array) -> Array:
     encoded = pc.dictionary_encode(column)
-    return hash_all(encoded.dictionary.cast(pa.binary()).to_pylist()).take(
-        encoded.indices.to_numpy()
-    )
+    known = hash_all(encoded.dictionary.cast(pa.binary()).to_pylist())
+    return known[np.asarray(encoded.indices)]
 
 
 def hash_all(texts: Iterable[bytes]) -> Array:

@@ -75,7 +75,7 @@ def merge(block: Block, assistants: Collection[str]) -> Turns:
     sizes = np.bincount(owners, minlength=len(block.sizes))
 
     def in_dialog(wanted: Array) -> Array:
-        return np.bincount(owners[wanted], minlength=len(sizes)).take(owners) > 0
+        return np.repeat(np.bincount(owners[wanted], minlength=len(sizes)) > 0, sizes)
 
     is_assistant = np.array([name in assistants for name in names], bool)[speakers]
     is_user = np.array([name in USERS for name in names], bool)[speakers]
