@@ -2,8 +2,13 @@
 
 import pytest
 
+from actwise.corpus.dialog import Faults
+from actwise.corpus.recognition import recognise
+from actwise.corpus.sources import list_files
+from actwise.corpus.tables import TablePiece
 from actwise.shards import planning
 from actwise.shards.ingest import ingest
+from actwise.storage import Location
 from tests.corpus.helpers import CORPORA, options
 
 pytestmark = pytest.mark.skipif(not CORPORA.exists(), reason="needs ../shared/corpora")
@@ -38,3 +43,22 @@ def test_every_dialog_and_message_is_accounted_for(
     kept = sum(split["dialogs"] for split in report["splits"].values())
     assert kept + sum(report["dropped"].values()) == dialogs
     assert report["messages"]["read"] == messages
+
+
+def test_platos_pairs_are_all_there_after_folding(tmp_path):
+    splits = ingest([CORPORA / "plato-knover"], tmp_path, options()).report["splits"]
+    assert (splits["train"]["replies"], splits["valid"]["replies"]) == (1000, 100)
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [
+        ("reddit-thread/thread.json", 13),
+        ("twitter-support/sample.csv", 93),
+        ("twitter-support/twcs.csv.gz", 5000),
+    ],
+)
+def test_every_row_of_a_tree_is_in_exactly_one_branch(source, rows):
+    (file,) = list_files(str(CORPORA / source), Location.of("unused"), print)
+    blocks = TablePiece([recognise(file, options())]).blocks(options(), Faults(0))
+    assert sum(block.messages["learn"].true_count for block in blocks) == rows
