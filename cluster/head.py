@@ -7,12 +7,12 @@ from unittest import mock
 
 os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read when Ray is imported.
 
-from ray._private import services
+from ray._private import services, utils
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray.scripts.scripts import start
 
 state, *flags = sys.argv[1:]
-start_api_server = services.start_api_server
+start_api_server, write_ray_address = services.start_api_server, utils.write_ray_address
 
 
 def start_quiet_api_server(*args, **kwargs):
@@ -24,6 +24,14 @@ def start_quiet_api_server(*args, **kwargs):
         return start_api_server(*args, **kwargs)
 
 
+def write_address(address, *args):
+    """Clients read the head's address from a file, and put the machine's outward address in the
+    place of a plain 127.0.0.1."""
+    write_ray_address(address.replace("127.0.0.1:", "[::ffff:127.0.0.1]:"), *args)
+
+
 ensure_token_if_auth_enabled()  # `ray job submit` finds it where Ray keeps it.
 services.start_api_server = start_quiet_api_server
-start(["--head", "--block", "--disable-usage-stats", "--dashboard-host=127.0.0.1", *flags])
+utils.write_ray_address = write_address
+agent = "--dashboard-agent-listen-port=0"  # Another Ray on this machine may have the usual one.
+start(["--head", "--block", "--disable-usage-stats", "--dashboard-host=127.0.0.1", agent, *flags])

@@ -28,8 +28,11 @@ start)
     echo "Ray is running. Next: source .venv/bin/activate && ray job submit -- python jobs/pretrain.py"
     ;;
 stop)
-    if running; then kill "$(cat "$state/pid")"; fi
-    while running; do sleep 0.5; done
+    if running; then
+        kill "$(cat "$state/pid")"
+        while running; do sleep 0.5; done
+        rm -f "${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray/ray_current_cluster"
+    fi
     rm -rf "$state"
     ;;
 *)

@@ -24,22 +24,31 @@ def connected(cpus: int | None = None) -> Iterator[None]:
             "logging_level": logging.WARNING,
             "log_to_driver": os.environ.get("RAY_LOG_TO_DRIVER") == "1",
         }
-        if _cluster_exists():
-            ray.init(**options)  # type: ignore[arg-type]
+        if address := _cluster_address():
+            if address.startswith("127.0.0.1:"):
+                stack.enter_context(_on_loopback())
+            ray.init(address, **options)  # type: ignore[arg-type]
         else:
             stack.enter_context(_kept_private())
             ray.init("local", num_cpus=cpus, include_dashboard=False, **options)  # type: ignore[arg-type]
         yield
 
 
-def _cluster_exists() -> bool:
+def _cluster_address() -> str | None:
     from ray._private import services
 
     if address := os.environ.get("RAY_ADDRESS"):
-        return address != "local"
+        return None if address == "local" else address
     # `ray start` leaves its address behind when it is killed, so look for its processes too.
-    address = services.find_bootstrap_address(None)
-    return address is not None and address in services.find_gcs_addresses()
+    if not (left := services.find_bootstrap_address(None)):
+        return None
+    port = left[left.rfind(":") :]
+    return next((found for found in services.find_gcs_addresses() if found.endswith(port)), None)
+
+
+def _on_loopback() -> contextlib.AbstractContextManager[object]:
+    """Or Ray would put the machine's outward address in the place of 127.0.0.1."""
+    return mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
 
 
 @contextlib.contextmanager
@@ -54,7 +63,7 @@ def _kept_private() -> Iterator[None]:
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with (
         mock.patch.dict(os.environ, added),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _on_loopback(),
         # Without a dashboard, the API server's only work is to ask the cloud metadata addresses
         # where it is, even with usage statistics off. Ray has no switch for it.
         mock.patch.object(node.Node, "start_api_server"),

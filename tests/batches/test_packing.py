@@ -22,12 +22,15 @@ def test_every_query_has_one_place_and_sees_only_its_own_passage(passages, granu
         assert plan.queries[plan.places].tolist() == list(range(len(rows)))
         assert len({block.keys for block in plan.blocks}) == len(plan.blocks)
         query = key = 0
-        for count, queries, keys in plan.blocks:
+        for count, queries, keys, bands in plan.blocks:
+            assert [q for rows, _ in bands for q in range(queries)[rows]] == [*range(queries)]
             assert keys % granule == 0
             for _ in range(count):
                 reach = plan.sight[[0, 2], query : query + queries].max()
                 seen = plan.keys[key : key + keys][:reach]
                 assert len(set(seen)) == reach
+                for band, needed in bands:
+                    assert plan.sight[[0, 2], query : query + queries][:, band].max() <= needed
                 assert len({*owner[seen], *owner[rows[plan.queries[query : query + queries]]]}) == 1
                 query, key = query + queries, key + keys
 

@@ -21,6 +21,13 @@ from tests import jobs
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).with_name("ray")
 STEPS = 300
+RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True  # Or `ray start` refuses to join a cluster on loopback.
+services.get_node_ip_address = lambda address=None: "127.0.0.1"
+main()
+"""
 
 
 def sh(command):
@@ -90,7 +97,7 @@ def scenario(folder, namespaces=False):
                 "--object-store-memory=100000000",
             ]
             flags += [
-                f"--dashboard-agent-listen-port={jobs.free_port()}",
+                "--dashboard-agent-listen-port=0",
                 f"--node-ip-address={address}",
             ]
             process = start(name, *command, *flags, RAY_ADDRESS="", **more)
@@ -111,7 +118,9 @@ def scenario(folder, namespaces=False):
             address, inside = (
                 stack.enter_context(host(number, private)) if namespaces else (head, [])
             )
-            join = [RAY, "start", f"--address={head}:{gcs}", "--num-cpus=1", "--block"]
+            join = [RAY] if namespaces else [sys.executable, "-c", RAY_ON_LOOPBACK]
+            join += ["start", f"--address={head}:{gcs}", "--num-cpus=1", "--block"]
+            join += [f"--temp-dir={scratch}/{number}"]
             cache = str(folder / f"cache{number}")
             nodes.append(
                 ray_node(f"node{number}", *inside, *join, address=address, ACTWISE_CACHE=cache)

@@ -168,7 +168,7 @@ def test_without_the_gate_every_unlabelled_reply_counts_fully():
 def test_pseudo_labels_equal_labelling_with_the_models_own_predictions():
     model, rng = toys.model("dialog", pseudo_labels_after=0.5), np.random.default_rng(0)
     torch.nn.init.zeros_(model.act_head.bias)
-    turns = toys.dialog(rng, 12, labeled=0.3)
+    turns = toys.dialog(rng, 12, labeled=0.5)
     replies = list(range(1, 12, 2))
 
     def act_loss(turns, progress):

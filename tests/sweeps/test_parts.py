@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from actwise.errors import UserError
+from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.findings import Outcome, rank, verdicts
 from actwise.sweeps.report import trials_csv
@@ -76,15 +77,12 @@ def test_a_setting_does_not_win_on_its_one_surviving_seed():
     assert rank(outcomes({(0, 1): [0.7, 0.8], (1, 1): [0.79]}), "act_f1")[0].point["loss.kl"] == 0
 
 
-def test_asha_compares_only_trials_of_one_labelled_ratio():
-    scheduler = AshaByRatio()
-
-    def decide(name, ratio, error):
-        result = {"percent": 24.7, "ratio": ratio, "error": error}
-        return scheduler.on_trial_result(None, SimpleNamespace(trial_id=name), result)
-
-    decisions = [decide("a", 1, -0.9), decide("b", 0.1, -0.3), decide("c", 1, -0.5)]
-    assert decisions == ["CONTINUE", "CONTINUE", "STOP"]
+def test_asha_compares_only_trials_of_one_labelled_ratio(tmp_path):
+    scheduler = AshaByRatio(Location.of(tmp_path))
+    for name, ratio, error in [("a", 1, -0.9), ("b", 0.1, -0.3), ("c", 1, -0.5)]:
+        result = {"percent": 24.7, "ratio": ratio, "error": error, "trial": name}
+        scheduler.on_trial_result(None, SimpleNamespace(trial_id=name), result)
+    assert [marker.parent.name for marker in tmp_path.glob("*/stopped.json")] == ["c"]
 
 
 def test_text_in_the_table_is_never_a_formula():

@@ -16,7 +16,7 @@ from tests import jobs
 
 MARKUP = "<img src=x onerror=alert(1)>"
 GRID = ["--grid=loss.kl=0,1", "--grid=labeled_ratio=0,0.5,1", "--labeled_share=0.5", "--seeds=1"]
-SHORT = {"steps": 40, "valid_every": 10, "lr": 8e-3}
+SHORT = {"steps": 80, "valid_every": 20, "lr": 8e-3}
 
 
 def table(folder):
@@ -57,7 +57,7 @@ def test_the_best_trial_equals_pretrain_on_best_yaml(swept, tmp_path):
     plain, trial = (
         [r["loss"] for r in jobs.rows(run)] for run in (tmp_path, Path(swept["model"]).parent)
     )
-    assert len(trial) == 40 and trial == pytest.approx(plain, rel=1e-4)
+    assert len(trial) == 80 and trial == pytest.approx(plain, rel=1e-4)
 
 
 def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(swept, monkeypatch):
@@ -76,7 +76,7 @@ def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(sw
             child = runs[row["mlflow_run_id"]].data
             assert child.params["loss.kl"] == row["loss.kl"] and child.tags["corpus_fingerprint"]
             assert "valid/act_f1/request" in child.metrics
-            assert steps[row["mlflow_run_id"]] == [*range(1, 41)]
+            assert steps[row["mlflow_run_id"]] == [*range(1, 81)]
     assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", swept["mlflow_uri"])
@@ -151,9 +151,7 @@ def test_a_sweep_with_other_settings_is_refused(swept, toy_settings, capfd):
 def test_asha_stops_a_trial_of_two_workers_and_frees_them(toy_settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"grid": ["lr=8e-3,1e-9"], "workers": 2, "asha": True, "best_by": "token_nll"}
-    summary = sweep(
-        SweepConfig.parse(toy_settings, SHORT, settings, {"steps": 80, "valid_every": 20})
-    )
+    summary = sweep(SweepConfig.parse(toy_settings, SHORT, settings))
     assert [(row["lr"], row["status"]) for row in table(summary["run"])] == [
         ("0.008", "finished"),
         ("1e-09", "stopped"),
@@ -168,6 +166,8 @@ def test_an_optuna_search_resumes_with_the_settings_that_it_had_tried(
     settings = toy_settings | {"grid": ["lr=log:1e-4..1e-2"], "search": "optuna", "seeds": 2}
     first = table(sweep(SweepConfig.parse(settings, {"trials": 1, "out": "out"}))["run"])
     second = table(sweep(SweepConfig.parse(settings, {"trials": 2, "out": "out"}))["run"])
-    assert len(first) == 2 and all(row in second for row in first)
+    assert len(first) == 2 and {row["mlflow_run_id"] for row in first} < {
+        r["mlflow_run_id"] for r in second
+    }
     assert len({(row["lr"], row["seed"]) for row in second}) == 4
     assert {row["seed"] for row in second} == {"0", "1"}

@@ -13,6 +13,7 @@ from actwise.shards.reading import Ints
 SLOT = -1
 """The token id of a head slot: a learned vector with no position, role or turn."""
 
+_GRANULES_PER_BAND = 5
 T = TypeVar("T")
 Array = TypeVar("Array")
 """NumPy arrays while a pack is built, tensors once it is on the device."""
@@ -44,6 +45,8 @@ class Block(NamedTuple):
     passages: int
     queries: int
     keys: int
+    bands: list[tuple[slice, int]]
+    """Runs of queries, each with how many leading keys it needs. The rest are never computed."""
 
 
 @dataclass
@@ -135,6 +138,20 @@ def _counting(sizes: Ints) -> Ints:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
+def _bands(reach: Ints, granule: int) -> list[tuple[slice, int]]:
+    """Cut queries wherever later ones reach further, as they do when turns see only the past."""
+    step = _GRANULES_PER_BAND * granule
+    bands: list[tuple[slice, int]] = []
+    for first in range(0, len(reach), step):
+        keys = -(-int(reach[first : first + step].max()) // granule) * granule
+        if bands and keys <= bands[-1][1] + granule:
+            merged, most = bands.pop()
+            bands.append((slice(merged.start, first + step), max(keys, most)))
+        else:
+            bands.append((slice(first, first + step), keys))
+    return bands
+
+
 def _plan(lengths: Ints, owners: Ints, sight: Ints, granule: int) -> Plan[Ints]:
     """`owners` names each query's passage. Padding repeats a real row, and is never seen."""
     key_starts = np.cumsum(lengths) - lengths
@@ -149,8 +166,9 @@ def _plan(lengths: Ints, owners: Ints, sight: Ints, granule: int) -> Plan[Ints]:
         if not len(members):
             continue
         across = np.arange(counts[members].max())
-        blocks.append(Block(len(members), len(across), width))
         queries.append(by_passage[query_starts[members] + np.minimum(across, counts[members] - 1)])
+        reach = sight[[0, 2]][:, queries[-1]].max((0, 1))
+        blocks.append(Block(len(members), len(across), width, _bands(reach, granule)))
         real.append(across < counts[members])
         keys.append(key_starts[members] + np.minimum(np.arange(width), lengths[members] - 1))
     query_rows, key_rows, is_real = (

@@ -21,8 +21,8 @@ class Sight:
     queries: Tensor
     keys: Tensor
     places: Tensor
-    biases: list[Tensor]
-    """[passages, 1 or heads, queries, keys]"""
+    biases: list[list[Tensor]]
+    """For each band of each block: [passages, 1 or heads, queries, keys]"""
 
     @classmethod
     def of(
@@ -33,14 +33,23 @@ class Sight:
         key_turns = turns[plan.keys].split([b.passages * b.keys for b in plan.blocks])
         biases = []
         for block, sight, key_turn in zip(plan.blocks, sights, key_turns):
-            prefix, start, end, turn = sight.reshape(4, block.passages, 1, block.queries, 1)
-            key = torch.arange(block.keys, device=turns.device)
-            seen = (key < prefix) | ((key >= start) & (key < end))
-            bias = torch.where(seen, 0.0, -math.inf).to(dtype)
-            if turn_bias is not None:
-                bias = bias + _by_distance(turn_bias, turn, key_turn.view(block.passages, 1, 1, -1))
-            biases.append(bias)
+            sight = sight.reshape(4, block.passages, 1, block.queries, 1)
+            key_turn = key_turn.view(block.passages, 1, 1, block.keys)
+            biases.append(
+                [
+                    _bias(sight[..., rows, :], key_turn[..., :keys], turn_bias, dtype)
+                    for rows, keys in block.bands
+                ]
+            )
         return cls(plan.blocks, plan.queries, plan.keys, plan.places, biases)
+
+
+def _bias(sight: Tensor, key_turn: Tensor, turn_bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    prefix, start, end, turn = sight
+    key = torch.arange(key_turn.shape[-1], device=sight.device)
+    seen = (key < prefix) | ((key >= start) & (key < end))
+    bias = torch.where(seen, 0.0, -math.inf).to(dtype)
+    return bias if turn_bias is None else bias + _by_distance(turn_bias, turn, key_turn)
 
 
 def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
@@ -60,10 +69,14 @@ def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate:
     kvs = keys_values.index_select(0, sight.keys).split([b.passages * b.keys for b in blocks])
     kernel = _stepwise if rate and queries.is_cpu else F.scaled_dot_product_attention
     outputs = []
-    for block, q, kv, bias in zip(blocks, qs, kvs, sight.biases):
+    for block, q, kv, biases in zip(blocks, qs, kvs, sight.biases):
         q = q.view(block.passages, block.queries, heads, size).transpose(1, 2)
         k, v = (x.transpose(1, 2) for x in kv.view(block.passages, -1, 2, heads, size).unbind(2))
-        outputs.append(kernel(q, k, v, bias, rate).transpose(1, 2).flatten(0, 1))
+        bands = [
+            kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, rate).transpose(1, 2)
+            for (rows, keys), bias in zip(block.bands, biases)
+        ]
+        outputs.append(torch.cat(bands, 1).flatten(0, 1))
     return torch.cat(outputs).flatten(1).index_select(0, sight.places)
 
 

@@ -12,6 +12,7 @@ from actwise.storage import Location
 from actwise.sweeps.findings import Outcome, rank, verdicts
 from actwise.sweeps.report import report_html, trials_csv
 from actwise.sweeps.space import Space
+from actwise.sweeps.trial import TRIALS
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.run import FORMAT_VERSION, MODEL, SUMMARY, as_yaml
 from actwise.training.watcher import Watcher
@@ -39,7 +40,7 @@ def write_answer(
     best = min(
         ranked[0].runs, key=lambda run: run.trial.config.error(run.summary[f"valid/{figure}"])
     )
-    model = Location.of(folder) / "trials" / best.trial.name / MODEL
+    model = folder / TRIALS / best.trial.name / MODEL
     (folder / BEST).write(as_yaml(space.trial(best.trial.point, 0).config))
     gates = _gates(model, [Location.of(name) for name in best.trial.config.data])
     (folder / REPORT).write(report_html(folder.name, outcomes, figure, gates).encode())

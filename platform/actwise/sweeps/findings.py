@@ -25,6 +25,7 @@ class Outcome:
     curve: list[dict[str, Any]]
     """The lines of its metrics that have a validation."""
     seconds: float
+    """How long this sweep gave it, which is little if an earlier one had finished it."""
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,18 @@ from typing import Any
 from ray import tune
 from ray.tune.search.repeater import TRIAL_INDEX
 
-from actwise.redaction import redact
 from actwise.storage import Location
 from actwise.sweeps.findings import Outcome
 from actwise.sweeps.space import Point, Trial
-from actwise.sweeps.trial import STOPPED
+from actwise.sweeps.trial import FAILURE, TRIALS
 from actwise.tracking.metrics import MetricsReader
 from actwise.tracking.mirror import Entry, Mirror
+from actwise.training.rank import release_reservation
 from actwise.training.run import SUMMARY
 from actwise.training.tracker import conclude, entry_for
 from actwise.training.watcher import Watcher
 
-TRIALS, POINTS = "trials", "points.json"
+POINTS = "points.json"
 
 
 class Ledger(tune.Callback):
@@ -57,23 +57,25 @@ class Ledger(tune.Callback):
         self._watcher.trials(len(self.outcomes), self._total)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._close(trial.trial_id, None)
+        self._close(trial.trial_id, failed=False)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error()
-        cause = getattr(error, "cause", error) or "its worker died"
-        self._close(trial.trial_id, redact(str(cause)).strip().rpartition("\n")[2] or repr(cause))
+        self._close(trial.trial_id, failed=True)
 
     def abandon(self) -> None:
         for _, _, mirror, _ in self._running.values():
             if mirror:
                 mirror.close("KILLED")
 
-    def _close(self, trial_id: str, error: str | None) -> None:
+    def _close(self, trial_id: str, failed: bool) -> None:
         if trial_id not in self._running:  # Its worker could not start, and Tune has said why.
             return
         trial, entry, mirror, began = self._running.pop(trial_id)
         seconds, run = time.monotonic() - began, self._folder / TRIALS / trial.name
+        error = "its worker died" if failed else None
+        if (run / FAILURE).exists():
+            error = (run / FAILURE).read().decode()
+            (run / FAILURE).remove()
         summary: dict[str, Any] = {}
         if (run / SUMMARY).exists():
             status, summary = "finished", conclude(run, entry, mirror, self._watcher.say)
@@ -81,8 +83,7 @@ class Ledger(tune.Callback):
             status = "failed" if error else "stopped"
             if error:
                 self._watcher.say(f"Trial {trial.name} failed: {error}")
-            else:
-                (run / STOPPED).write_json({})
+                release_reservation(run)
             assert mirror
             mirror.close("FAILED" if error else "KILLED")
         curve = [row for row in MetricsReader(run).new_rows() if "valid/loss" in row]

@@ -49,7 +49,7 @@ def report_html(
 
 
 def trials_csv(outcomes: Sequence[Outcome]) -> str:
-    measures = [*(f"valid/{figure}" for figure in FIGURES), "best_step", "examples_per_second"]
+    measures = [*(f"valid/{figure}" for figure in FIGURES), "best_step", "training_seconds"]
     rows = [
         {
             "trial": outcome.trial.name,
@@ -57,6 +57,7 @@ def trials_csv(outcomes: Sequence[Outcome]) -> str:
             "seed": outcome.trial.config.seed,
             "status": outcome.status,
             **{name: outcome.summary.get(name) for name in (*measures, "mlflow_run_id")},
+            "seconds": round(outcome.seconds, 1),
             "error": outcome.error,
         }
         for outcome in outcomes

@@ -39,8 +39,8 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
         raise UserError("A sweep has no dry run. Time one trial with `actwise pretrain --dry_run`.")
     space, folder = Space(config), locate(config, "sweep", RECORD)
     from actwise.sweeps.answer import write_answer
-    from actwise.sweeps.ledger import TRIALS, Ledger
-    from actwise.sweeps.trial import run_trial
+    from actwise.sweeps.ledger import Ledger
+    from actwise.sweeps.trial import TRIALS, run_trial
     from actwise.sweeps.tuning import concurrency, run_tuner
     from actwise.training.launch import CPU_ENVIRONMENT
     from actwise.training.placement import check_nodes, place

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ import ray
 from ray import tune
 
 from actwise.errors import UserError
+from actwise.redaction import redact
 from actwise.storage import Location
 from actwise.tracking.metrics import MetricsReader, Row
 from actwise.training.config import PretrainConfig
@@ -23,37 +25,57 @@ from actwise.training.rank import lasting_cause, load_trainer
 from actwise.training.run import SUMMARY
 from actwise.training.watcher import Watcher
 
+TRIALS, FAILURE = "trials", ".failure.txt"
 STOPPED = "stopped.json"
-"""Marks a trial that ASHA ended."""
+"""Tells a trial that ASHA has ended it."""
 
 
 def run_trial(config: PretrainConfig, run: Location, placement: Placement) -> None:
-    reporter = _Reporter(config)
+    try:
+        with contextlib.suppress(_Stopped):
+            _train(config, run, placement)
+    except Exception as error:  # Tune tells its callbacks that a trial failed, but not why.
+        cause = str(error) if isinstance(error, UserError) else repr(error)
+        (run / FAILURE).write(redact(cause).encode())
+        raise
+
+
+def _train(config: PretrainConfig, run: Location, placement: Placement) -> None:
+    reporter = _Reporter(config, run)
     with lease(run) as owner:
         job = prepare(config, run, owner, Watcher())
         recorded(job)
         for row in MetricsReader(run).new_rows():  # A new scheduler knows nothing of earlier work.
-            reporter.step(row, job.steps)
-        if (run / STOPPED).exists():
-            return
+            reporter.report(row, job.steps)
         if not (run / SUMMARY).exists():
+            reporter.stop_if_told()
             finish(job, placement, launch if placement.workers > 1 else _launch_here, reporter)
-    reporter.report(100, (run / SUMMARY).read_json())
+        reporter.report((run / SUMMARY).read_json() | {"step": job.steps}, job.steps)
+
+
+class _Stopped(Exception):
+    pass
 
 
 class _Reporter(Watcher):
-    def __init__(self, config: PretrainConfig) -> None:
-        self._config = config
+    def __init__(self, config: PretrainConfig, run: Location) -> None:
+        self._config, self._run = config, run
 
     def step(self, row: Row, steps: int) -> None:
-        if row["step"] < steps:  # The last step is reported once its model has been written.
-            self.report(100 * row["step"] / steps, row)
+        if "valid/loss" in row and row["step"] < steps:
+            self.report(row, steps)
+            self.stop_if_told()
 
-    def report(self, percent: float, figures: Row) -> None:
-        """If the scheduler ends the trial, Tune raises SystemExit here."""
-        if (value := figures.get(f"valid/{self._config.best_by}")) is not None:
-            error = self._config.error(value)
-            tune.report({"percent": percent, "error": error, "ratio": self._config.labeled_ratio})
+    def report(self, row: Row, steps: int) -> None:
+        """Returns once the scheduler has seen it."""
+        config = self._config
+        if (value := row.get(f"valid/{config.best_by}")) is not None:
+            facts = {"percent": 100 * row["step"] / steps, "ratio": config.labeled_ratio}
+            tune.report(facts | {"error": config.error(value), "trial": self._run.name})
+
+    def stop_if_told(self) -> None:
+        if (self._run / STOPPED).exists():
+            raise _Stopped
 
 
 def _launch_here(

@@ -15,6 +15,7 @@ from ray.tune.search.repeater import TRIAL_INDEX
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.space import Point, Range, Space
+from actwise.sweeps.trial import STOPPED, TRIALS
 from actwise.training.placement import Placement, capacity
 from actwise.training.run import SCRATCH
 
@@ -22,7 +23,6 @@ _TUNE_DEFAULTS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Trials resume from their own checkpoints.
-    "TUNE_FUNCTION_THREAD_TIMEOUT_S": "600",  # A stopped trial gets time to free its workers.
 }
 
 
@@ -65,7 +65,7 @@ def run_tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
         param_space=parameters,
         tune_config=tune.TuneConfig(
-            scheduler=AshaByRatio() if config.asha else None,
+            scheduler=AshaByRatio(folder / TRIALS) if config.asha else None,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: str(trial.trial_id),
             **options,
@@ -80,10 +80,14 @@ def run_tuner(
 
 
 class AshaByRatio(FIFOScheduler):
-    """Fewer labels always score lower, so each labelled ratio has a race of its own."""
+    """Fewer labels always score lower, so each labelled ratio has a race of its own.
 
-    def __init__(self) -> None:
+    A losing trial is told to stop itself. Tune would kill it before it had freed its workers.
+    """
+
+    def __init__(self, trials: Location) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._trials = trials
         self._races: dict[float, ASHAScheduler] = defaultdict(_race)
         self._entered: set[str] = set()
 
@@ -94,7 +98,9 @@ class AshaByRatio(FIFOScheduler):
         if trial.trial_id not in self._entered:
             self._entered.add(trial.trial_id)
             race.on_trial_add(tune_controller, trial)
-        return race.on_trial_result(tune_controller, trial, result)
+        if race.on_trial_result(tune_controller, trial, result) == self.STOP:
+            (self._trials / result["trial"] / STOPPED).write_json({"percent": result["percent"]})
+        return self.CONTINUE
 
 
 def _race() -> ASHAScheduler:

@@ -49,10 +49,10 @@ def open_client(uri: str, experiment: str) -> tuple[MlflowClient, str]:
 
     def connect(artifacts: str | None) -> tuple[MlflowClient, str]:
         client = MlflowClient(uri, registry_uri=uri)
-        found = client.get_experiment_by_name(experiment)
-        return client, found.experiment_id if found else client.create_experiment(
-            experiment, artifacts
-        )
+        if found := client.get_experiment_by_name(experiment):
+            return client, found.experiment_id
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # The UI's view of training.
+        return client, client.create_experiment(experiment, artifacts, kind)
 
     if not uri.startswith("sqlite:///"):
         return connect(None)

@@ -74,7 +74,7 @@ def launch(
                     say("Saving a checkpoint first. Interrupt again to stop without it.")
         except BaseException as error:
             mailbox.stop.remote()  # The caller's Ray session may outlive this job.
-            if not isinstance(error, KeyboardInterrupt):
+            if isinstance(error, Exception):
                 wait([fitting], timeout=60 * job.config.timeout_minutes)
             raise
     if failure := ray.get(mailbox.failure.remote()):
@@ -114,7 +114,7 @@ class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Without the cleaner of placement groups where it cannot work: it needs the dashboard."""
         callbacks = super()._create_default_callbacks()
-        if (node := ray._private.worker.global_worker.node) and node.webui_url:
+        if ray._private.services.get_webui_url_from_internal_kv():
             return callbacks
         return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
 

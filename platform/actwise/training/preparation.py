@@ -13,7 +13,7 @@ from actwise.model import backbone
 from actwise.model.spec import WEIGHTS, ModelSpec
 from actwise.shards.format import Manifest
 from actwise.shards.options import IngestOptions
-from actwise.shards.reading import Shards
+from actwise.shards.reading import Shards, verify
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
 from actwise.storage import Location
 from actwise.training.checkpoints import Checkpoints
@@ -39,6 +39,9 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     acts = Manifest.read(folders[0]).acts
     check_fit(folders, config.backbone, fingerprint(tokenizer), acts)
 
+    for folder in folders:
+        if folder.is_local:  # Remote shards are checked as they are copied.
+            verify(folder)
     shards = Shards(folders)
     train, valid = Sampler(shards, mixture(config)).split, Split(shards, "valid")
     if config.best_by == "act_f1" and not valid.pool(labeled=True).size:

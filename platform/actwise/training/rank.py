@@ -13,14 +13,18 @@ from typing import TYPE_CHECKING, Any
 import ray
 import ray.train
 from ray.train.collective import broadcast_from_rank_zero
+from ray.util.placement_group import PlacementGroup
 
 from actwise.errors import UserError
+from actwise.storage import Location
 from actwise.training.job import Job, Supervisor
+from actwise.training.run import SCRATCH
 
 if TYPE_CHECKING:
     import torch
 
 _POLL_SECONDS = 0.5
+_RESERVATION = "placement-group"
 
 
 def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
@@ -28,6 +32,9 @@ def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
     restarts = broadcast_from_rank_zero([ray.get(mailbox.starting.remote())] if leads else None)[0]
     if restarts is None:  # Ray Train restarts after any error. This is how a job declines.
         return None
+    if leads and (group := ray.util.get_current_placement_group()):
+        with contextlib.suppress(OSError):
+            (job.run / SCRATCH / _RESERVATION).write(group.id.hex().encode())
     timeout = 60 * job.config.timeout_minutes
     try:
         with _RemoteSupervisor(mailbox, restarts, timeout, leads) as line:
@@ -39,6 +46,17 @@ def run_rank(job: Job, mailbox: Any) -> dict[str, Any] | None:
         else:
             ray.get(mailbox.note_error.remote(f"{error!r:.200}"))
         raise
+
+
+def release_reservation(run: Location) -> None:
+    """Free the resources of workers whose driver was killed within a job that goes on.
+
+    Ray Train does so only on a cluster with a dashboard.
+    """
+    if (file := run / SCRATCH / _RESERVATION).exists():
+        group = PlacementGroup(ray.PlacementGroupID.from_hex(file.read().decode()))
+        if ray.util.placement_group_table(group):
+            ray.util.remove_placement_group(group)
 
 
 def load_trainer(job: Job) -> Callable[[Job, torch.device, Supervisor], dict[str, Any] | None]:
