@@ -86,7 +86,8 @@ def distinct(column: pa.Array) -> tuple[list[Any], Array]:
 def hashes(column: pa.Array) -> Array:
     encoded = pc.dictionary_encode(column)
     known = hash_all(encoded.dictionary.cast(pa.binary()).to_pylist())
-    return known[np.asarray(encoded.indices)]
+    rows: Array = known[encoded.indices.to_numpy()]
+    return rows
 
 
 def hash_all(texts: Iterable[bytes]) -> Array:
