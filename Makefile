@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install pretrain test lint
+.PHONY: install pretrain test lint gpu-check
 
 install: .venv/.installed
 
@@ -15,6 +15,11 @@ pretrain: install
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+# On a GPU machine that has only torch, transformers and pyarrow.
+gpu-check:
+	PYTHONPATH=platform $(PYTHON) -m unittest --verbose tests.gpu.test_step
+	PYTHONPATH=platform $(PYTHON) -m tests.benchmarks.step --batch 512 --steps 10 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

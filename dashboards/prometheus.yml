@@ -3,5 +3,7 @@ global:
   scrape_interval: 10s
 scrape_configs:
   - job_name: ray
+    authorization: # ln -s ~/.ray/auth_token dashboards/ray-token
+      credentials_file: ray-token
     file_sd_configs: # The head lists every node's endpoint in this file.
       - files: [/tmp/ray/prom_metrics_service_discovery.json]

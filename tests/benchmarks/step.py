@@ -21,6 +21,7 @@ import numpy as np
 import torch
 
 from actwise.batches.sampling import Mixture, Sampler
+from actwise.corpus.sample import SAMPLE
 from actwise.model import devices
 from actwise.model.spec import ModelSpec, Shape
 from actwise.recipes.base import Method
@@ -44,7 +45,7 @@ def read_dialogs(path, tokenizer):
 
     encode = AutoTokenizer.from_pretrained(tokenizer)
     for line in Path(path).read_text(encoding="utf-8").splitlines():
-        messages = json.loads(line)["messages"]
+        messages = [m for m in json.loads(line)["messages"] if m["content"]]
         ids = encode([m["content"] for m in messages], add_special_tokens=False).input_ids
         roles = [int(m["role"] != "assistant") for m in messages]
         yield [
@@ -124,7 +125,7 @@ def command(args, layout, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dialogs")
+    parser.add_argument("dialogs", nargs="?", default=SAMPLE)
     parser.add_argument("--preset", choices=SHAPES, default="base")
     parser.add_argument("--layouts", nargs="+", default=["turn", "dialog"])
     parser.add_argument("--batch", type=int, default=32)

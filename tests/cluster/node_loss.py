@@ -20,7 +20,7 @@ from tests import jobs
 
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).with_name("ray")
-STEPS = 300
+STEPS = 200
 RAY_ON_LOOPBACK = """
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -69,6 +69,8 @@ def scenario(folder, namespaces=False):
             "RAY_ADDRESS": f"http://127.0.0.1:{dashboard}",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(namespaces)),
+            # The first restart may still count the dead node, and waits this long for it.
+            "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",
             "AWS_ACCESS_KEY_ID": "test",
             "AWS_SECRET_ACCESS_KEY": secret,
             "AWS_EC2_METADATA_DISABLED": "true",

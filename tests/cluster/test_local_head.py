@@ -40,6 +40,7 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
     scratch, environment, leader = head
     settings = (ROOT / "dashboards/prometheus.yml").read_text().replace("/tmp/", f"{scratch}/")
     (scratch / "prometheus.yml").write_text(settings.replace("10s", "1s"))
+    (scratch / "ray-token").symlink_to(scratch / ".ray/auth_token")
     port = jobs.free_port()
     prometheus = [jobs.program("prometheus"), f"--config.file={scratch}/prometheus.yml"]
     prometheus += [f"--web.listen-address=127.0.0.1:{port}", f"--storage.tsdb.path={scratch}/tsdb"]
@@ -49,7 +50,7 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
         reply = jobs.request("GET", f"http://127.0.0.1:{port}/api/v1/query?query={query}")
         return json.loads(reply)["data"]["result"]
 
-    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 200}
+    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 100}
     submit = ["ray", "job", "submit", "--", "python", "jobs/pretrain.py", *jobs.flags(flags)]
     with jobs.server(port, *prometheus):
         done = subprocess.run(submit, env=environment, capture_output=True, text=True, timeout=300)

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -84,3 +88,10 @@ def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs():
     with FlopCounterMode(display=False) as counter:
         stack(packed, 0.1)["a"].sum().backward()
     assert stack.flops(packed, predicted_tokens=0) == counter.get_total_flops()
+
+
+def test_the_gpu_check_imports_only_torch_transformers_and_pyarrow():
+    absent = ["ray", "deepspeed", "mlflow", "pydantic", "pytest", "psutil", "msgspec", "xxhash"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    script += "import tests.gpu.test_step, tests.benchmarks.step"
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)

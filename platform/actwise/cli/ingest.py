@@ -33,8 +33,11 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     start = time.monotonic()
     from actwise.shards.ingest import ingest
     from actwise.shards.summary import summarize
+    from actwise.storage import Location
+    from actwise.tracking.gauges import Gauges
 
-    ingest(config.sources, config.out, config, terminal.progress, terminal.say, config.overwrite)
+    progress = Gauges(Location.of(config.out).name).also(terminal.progress)
+    ingest(config.sources, config.out, config, progress, terminal.say, config.overwrite)
     return summarize(config.out) | {"seconds": round(time.monotonic() - start, 2)}
 
 

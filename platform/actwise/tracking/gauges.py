@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from actwise.shards.jobs import OnProgress
 from actwise.tracking.metrics import Row
 
 
@@ -19,9 +20,15 @@ class Gauges:
                 group, _, part = key.partition("/")
                 self._set(group, part or "total", value)
 
-    def ingesting(self, stage: str, done: int, total: int) -> None:
-        self._set("ingest_jobs_done", stage, done)
-        self._set("ingest_jobs", stage, total)
+    def also(self, on_progress: OnProgress) -> OnProgress:
+        """An ingest's progress goes to the gauges as well."""
+
+        def both(stage: str, done: int, total: int) -> None:
+            self._set("ingest_jobs_done", stage, done)
+            self._set("ingest_jobs", stage, total)
+            on_progress(stage, done, total)
+
+        return both
 
     def _set(self, name: str, part: str, value: float) -> None:
         ray = sys.modules.get("ray")

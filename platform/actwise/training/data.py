@@ -26,12 +26,7 @@ def as_shards(
     """Sources become one set, free of duplicates between them, unless they must stay `apart`."""
     from actwise.shards.ingest import ingest
 
-    gauges = Gauges(into.name)
-
-    def progress(stage: str, done: int, total: int) -> None:
-        gauges.ingesting(stage, done, total)
-        watcher.ingesting(stage, done, total)
-
+    progress = Gauges(into.name).also(watcher.ingesting)
     sources = [source for source in data if not is_shards(source)]
     folders = []
     for at, source in enumerate(data):

@@ -23,6 +23,9 @@ from actwise.training.data import as_shards, check_fit
 from actwise.training.run import MODEL, RunRecord
 from actwise.training.watcher import Watcher
 
+_AS_IN_THE_RUN = ("splits", "valid_share", "acts", "mask_contacts")
+"""Or the run's own source could be split anew, and scored on dialogs that were trained on."""
+
 
 def evaluate(config: EvaluateConfig) -> dict[str, Any]:
     run = Location.of(config.model)
@@ -33,7 +36,9 @@ def evaluate(config: EvaluateConfig) -> dict[str, Any]:
         scratch = Location.of(name)
         if config.data:
             (scratch / TOKENIZER).write((folder / TOKENIZER).read())
-            options = config.with_defaults({"tokenizer": name}).part(IngestOptions)
+            inherited = {key: settings[key] for key in _AS_IN_THE_RUN if key in settings}
+            given = config.model_dump(include=set(IngestOptions.model_fields), exclude_unset=True)
+            options = IngestOptions.parse(inherited, {"tokenizer": name}, given)
             shards = as_shards(config.data, options, scratch, Watcher())
         elif record:
             shards = record.shard_folders(run)
