@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,21 +87,44 @@ class Location:
 
     def write(self, content: bytes | memoryview | pa.Buffer) -> None:
         """Replace the file in one step: no reader, and no crash, ever leaves half of it."""
-        if not self.is_local:  # An object store shows an upload only once it is complete.
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(content)
+        if self.is_local:
+            with self.drafted() as draft:
+                draft.write_bytes(content)
             return
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(content)  # An object store shows an upload only once it is complete.
+
+    @contextlib.contextmanager
+    def drafted(self) -> Iterator[Path]:
+        """As `write`, for content that is too large to hold: fill the local path that this gives."""
         target = Path(self.path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
+        folder = target.parent if self.is_local else Path(tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / f".{target.name}.{uuid.uuid4().hex}.partial"
         try:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+            draft.touch()
+            mode = draft.stat().st_mode
+            yield draft
+            if self.is_local:
+                draft.chmod(mode)  # A library may have put a private file in the draft's place.
+                with draft.open("rb") as file:
+                    os.fsync(file.fileno())
+                draft.replace(target)
+            else:
+                fs.copy_files(str(draft), self.path, destination_filesystem=self.filesystem)
         finally:
             draft.unlink(missing_ok=True)
+
+    def open(self) -> Any:
+        return self.filesystem.open_input_stream(self.path, compression=None)
+
+    def copy_to(self, target: Location) -> None:
+        with self.open() as source, target.drafted() as draft, draft.open("wb") as file:
+            shutil.copyfileobj(source, file, 1 << 22)
+
+    def checksum(self) -> str:
+        with self.open() as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     def read_json(self) -> Any:
         try:

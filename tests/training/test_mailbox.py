@@ -29,5 +29,7 @@ def test_running_out_of_memory_names_the_setting_to_lower():
 
 
 def test_a_full_disk_ends_the_job_and_a_lost_connection_does_not():
-    assert "/the/run is full" in lasting_cause(OSError(errno.ENOSPC, "No space"), JOB)
+    assert "/the/run is full" in lasting_cause(
+        OSError(errno.ENOSPC, "No space left on device"), JOB
+    )
     assert lasting_cause(ConnectionResetError(), JOB) is None

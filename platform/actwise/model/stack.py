@@ -67,6 +67,9 @@ class Stack(nn.Module):
 
     def forward(self, pack: Pack[Tensor], rate: float = 0.0) -> dict[str, Tensor]:
         """The final states of the rows that are read, by name. `rate` is the dropout."""
+        # The vocabulary head gives the table a dense gradient. A CPU adds these few rows to that
+        # faster than it fills and adds a second one.
+        self.tokens.sparse = pack.tokens.is_cpu
         x = self.tokens(pack.tokens.clamp(min=0)) + self.positions(pack.positions)
         x = x + self.roles(pack.roles)
         if self.turns is not None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from actwise.model.devices import product_dtype
@@ -25,12 +24,12 @@ class _SummedNll(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, table: Tensor, labels: Tensor, train: bool) -> Tensor:
         dtype, size = product_dtype(states), len(table)
-        rows, words = states.to(dtype), F.pad(table.to(dtype), (0, 0, 0, -size % _ALIGN))
+        rows = states.to(dtype)
+        words = torch.cat([table.to(dtype), rows.new_zeros(-size % _ALIGN, table.shape[1])])
         nll = states.new_zeros((), dtype=torch.float32)
-        states_grad = torch.empty_like(states)
-        table_grad = torch.zeros_like(words, dtype=table.dtype) if train else table
+        states_grad, table_grad = torch.empty_like(states), table
         step = CPU_ROWS if states.is_cpu else GPU_ROWS
-        for first in range(0, len(rows), step):
+        for first in range(0, max(len(rows), 1), step):  # No rows still give a gradient, of zeros.
             chunk, label = rows[first : first + step], labels[first : first + step, None]
             logits = chunk @ words.T
             logits[:, size:] = -torch.inf
@@ -38,12 +37,10 @@ class _SummedNll(torch.autograd.Function):
             right = p.gather(1, label)
             nll -= right.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if train:
-                logits_grad = p.scatter_(1, label, right - 1).to(rows.dtype)
+                logits_grad = p.scatter_(1, label, right - 1).to(dtype)
                 states_grad[first : first + step] = logits_grad @ words
-                if rows.dtype == table.dtype:
-                    table_grad.addmm_(logits_grad.T, chunk)
-                else:
-                    table_grad += logits_grad.T @ chunk
+                part = logits_grad.T @ chunk
+                table_grad = table_grad.add_(part) if first else part.to(table.dtype)
         ctx.gradients = states_grad, table_grad[:size]
         return nll
 

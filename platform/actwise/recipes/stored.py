@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import safetensors.torch
+from torch import Tensor
 
 from actwise.model.spec import WEIGHTS, ModelSpec
 from actwise.recipes.base import Recipe
@@ -12,8 +13,14 @@ from actwise.storage import Location
 RECIPES: Mapping[str, type[Recipe]] = {"galaxy": Galaxy}
 
 
+def read_tensors(file: Location) -> dict[str, Tensor]:
+    if file.is_local:
+        return safetensors.torch.load_file(file.path)  # Mapped, so not held in memory twice.
+    return safetensors.torch.load(file.read())
+
+
 def load_model(folder: Location) -> Recipe:
     spec = ModelSpec.read(folder)
     model = RECIPES[spec.recipe](spec)
-    model.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read()))
+    model.load_state_dict(read_tensors(folder / WEIGHTS))
     return model.eval()

@@ -118,5 +118,5 @@ def verify(folder: Location) -> None:
     """Read every file of a shard set and compare it with its checksum."""
     for file in Manifest.read(folder).files:
         source = folder / file.name
-        if not source.exists() or checksum(source.read()) != file.checksum:
+        if not source.exists() or source.checksum() != file.checksum:
             raise _damaged(source)

@@ -9,6 +9,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from actwise.errors import UserError
@@ -63,16 +64,20 @@ class Checkpoints:
         return self.latest_whole(say)
 
     def save(
-        self, checkpoint: Checkpoint, files: Mapping[str, bytes], fence: Callable[[], None]
+        self,
+        checkpoint: Checkpoint,
+        files: Mapping[str, Callable[[Path], object]],
+        fence: Callable[[], None],
     ) -> None:
-        """`fence` raises if this job may no longer write the run."""
+        """Each of `files` fills a path. `fence` raises if this job may no longer write the run."""
         fence()
         folder = self.folder(checkpoint)
         folder.remove()
-        for name, content in files.items():
-            (folder / name).write(content)
         fields = dataclasses.asdict(checkpoint)
-        fields["checksums"] = {name: checksum(content) for name, content in files.items()}
+        for name, fill in files.items():
+            with (folder / name).drafted() as draft:
+                fill(draft)
+                fields["checksums"][name] = Location.of(draft).checksum()
         fence()
         (folder / RECORD).write_record(FORMAT_VERSION, fields | {"checksum": _digest(fields)})
 
@@ -87,7 +92,7 @@ class Checkpoints:
     def _if_whole(self, folder: Location, say: Callable[[str], None]) -> Checkpoint | None:
         found = _read(folder)
         if found and all(
-            (folder / name).exists() and checksum((folder / name).read()) == expected
+            (folder / name).exists() and (folder / name).checksum() == expected
             for name, expected in found.checksums.items()
         ):
             return found

@@ -29,7 +29,7 @@ Launcher = Callable[
 ]
 
 _TRAIN_DEFAULTS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Another process to start, and nothing asks it.
 }
 CPU_ENVIRONMENT = {

@@ -6,8 +6,10 @@ import dataclasses
 import functools
 import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -138,11 +140,11 @@ class _Loop:
     def _write(
         self, checkpoint: Checkpoint, weights: dict[str, Tensor], moments: dict[str, Tensor]
     ) -> None:
-        files = {
-            WEIGHTS: safetensors.torch.save(weights),
-            OPTIMIZER: safetensors.torch.save(moments),
-            TOKENIZER: (self.job.shards[0] / TOKENIZER).read(),
-            SPEC: self.job.spec.to_json(),
+        files: dict[str, Callable[[Path], object]] = {
+            WEIGHTS: lambda path: safetensors.torch.save_file(weights, path),
+            OPTIMIZER: lambda path: safetensors.torch.save_file(moments, path),
+            TOKENIZER: lambda path: path.write_bytes((self.job.shards[0] / TOKENIZER).read()),
+            SPEC: lambda path: path.write_bytes(self.job.spec.to_json()),
         }
         self.checkpoints.save(checkpoint, files, self.fence)
         self.supervisor.saved()
@@ -158,7 +160,7 @@ def _publish_best(
         raise UserError("No step had a finite gradient, so there is no model. Lower --lr.")
     check_owner(job.run, job.owner)
     for name in MODEL_FILES:
-        (job.run / MODEL / name).write((checkpoints.folder(best) / name).read())
+        (checkpoints.folder(best) / name).copy_to(job.run / MODEL / name)
     model = load_model(job.run / MODEL)
     return {
         "best_step": best.step,

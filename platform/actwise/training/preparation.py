@@ -54,6 +54,8 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
         f"{examples:,} training examples, {labeled:,} of them labelled. {steps:,} steps of "
         f"{config.batch} from {config.backbone}, in the {config.layout} layout."
     )
+    if not labeled and config.loss.kl:
+        watcher.say("Without labels the KL term teaches nothing. `--loss.kl 0` would train faster.")
     bos, eos = _markers(tokenizer, str(config.backbone))
     spec = ModelSpec(config.recipe, config.layout, shape, acts, bos, eos, fingerprint(tokenizer))
     return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner)
@@ -72,7 +74,7 @@ def ingested(config: PretrainConfig, run: Location, watcher: Watcher) -> list[Lo
 def stage_backbone(job: Job) -> None:
     """Only the driver fetches the weights. Workers read them from the run, on any node."""
     if not (Checkpoints(job.run).published() and job.backbone_weights.exists()):
-        job.backbone_weights.write(backbone.fetch(str(job.config.backbone), WEIGHTS).read_bytes())
+        Location.of(backbone.fetch(str(job.config.backbone), WEIGHTS)).copy_to(job.backbone_weights)
 
 
 def _markers(tokenizer: Tokenizer, name: str) -> tuple[int, int]:

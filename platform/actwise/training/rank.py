@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import faulthandler
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -72,7 +73,7 @@ def lasting_cause(error: Exception, job: Job) -> str | None:
     """A message for an error that a restart would only repeat."""
     if isinstance(error, UserError):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return (
             f"The disk that holds {job.run} is full. Free some space, and run this command again."
         )

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import safetensors.torch
 import torch
 
 from actwise.batches.hashing import mix
@@ -19,7 +18,7 @@ from actwise.model.spec import TOKENIZER, WEIGHTS
 from actwise.recipes.base import Method, MicroBatch
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.scoring import figures, held_out_batches
-from actwise.recipes.stored import RECIPES
+from actwise.recipes.stored import RECIPES, read_tensors
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.tracking.metrics import Row
@@ -46,9 +45,9 @@ class Worker:
         model = self.model = RECIPES[config.recipe](job.spec, method)
         folder = start and Checkpoints(job.run).folder(start)
         if folder:
-            model.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read()))
+            model.load_state_dict(read_tensors(folder / WEIGHTS))
         else:
-            stored = safetensors.torch.load(job.backbone_weights.read())
+            stored = read_tensors(job.backbone_weights)
             load_bert(model.stack, stored, self.tokenizer.token_to_id("[CLS]") or 0)
         model.register_forward_pre_hook(lambda *_: supervisor.alive())
         worth_it = device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and config.zero < 3
@@ -61,7 +60,7 @@ class Worker:
         )
         self.engine = Engine(model, config, self.compute)
         if start and folder:
-            moments = safetensors.torch.load((folder / OPTIMIZER).read())
+            moments = read_tensors(folder / OPTIMIZER)
             self.engine.restore(moments, start.step - start.skipped)
 
     def steps(self, first: int) -> Iterator[Row]:
