@@ -58,6 +58,8 @@ def _kept_private() -> Iterator[None]:
     added = {
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Every Ray port on loopback.
         "RAY_USAGE_STATS_ENABLED": "0",
+        # At Ray's 15, any busy program starves one thread of a step, and the others wait for it.
+        "RAY_worker_niceness": "0",
         "RAY_enable_metrics_collection": "0",  # Nothing can scrape them, and they take CPU time.
     }
     # Ray would write a token into the home folder. It caches this one for the process's life.

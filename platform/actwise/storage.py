@@ -96,7 +96,7 @@ class Location:
 
     @contextlib.contextmanager
     def drafted(self) -> Iterator[Path]:
-        """As `write`, for content that is too large to hold: fill the local path that this gives."""
+        """As `write`, for content too large to hold: fill the local path that this gives."""
         target = Path(self.path)
         folder = target.parent if self.is_local else Path(tempfile.gettempdir())
         folder.mkdir(parents=True, exist_ok=True)

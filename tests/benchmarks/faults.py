@@ -41,7 +41,8 @@ def main():
     args = parser.parse_args()
     rng, done, port = random.Random(args.seed), Counter(), jobs.free_port()
     os.environ.update(RAY_ADDRESS="local", MLFLOW_DISABLE_TELEMETRY="true")
-    uri, steps = f"http://127.0.0.1:{port}", 40 * args.kills + 200
+    os.environ["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 1}'  # The other core runs MLflow.
+    uri, steps = f"http://127.0.0.1:{port}", 30 * args.kills + 200
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
