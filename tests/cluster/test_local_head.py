@@ -19,11 +19,15 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture
 def head():
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Sockets need short paths.
-        environment = os.environ | {"RAY_TMPDIR": scratch, "HOME": scratch}
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
+        environment |= {
+            "RAY_TMPDIR": scratch,
+            "HOME": scratch,
+            "RAY_OVERRIDE_RESOURCES": '{"CPU":1}',
+        }
         environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-        for name in ("RAY_AUTH_TOKEN", "RAY_ADDRESS", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
-            environment.pop(name, None)
+        environment["RAY_metrics_report_interval_ms"] = "1000"  # The job lasts only seconds.
         script = ROOT / "cluster/local.sh"
         ports = [f"--{name}={jobs.free_port()}" for name in ("port", "dashboard-port")]
         subprocess.run([script, "start", *ports], env=environment, check=True, timeout=120)
@@ -50,7 +54,7 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
         reply = jobs.request("GET", f"http://127.0.0.1:{port}/api/v1/query?query={query}")
         return json.loads(reply)["data"]["result"]
 
-    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 100}
+    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 400}
     submit = ["ray", "job", "submit", "--", "python", "jobs/pretrain.py", *jobs.flags(flags)]
     with jobs.server(port, *prometheus):
         done = subprocess.run(submit, env=environment, capture_output=True, text=True, timeout=300)

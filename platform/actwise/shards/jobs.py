@@ -49,6 +49,8 @@ class Runner(contextlib.ExitStack):
                 raise UserError(error)
             yield (folder / _DONE).read_json()
         list(errors)
+        if jobs:
+            self.on_progress(stage, len(jobs), len(jobs))
 
     def _connect(self) -> None:
         self.enter_context(connected())

@@ -37,7 +37,8 @@ CPU_ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 36),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # Its caches of small blocks keep freed tensors from merging, so the heap would keep growing.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
     # A thread that spins while another process has its partner's core slows a step severalfold.
     "GOMP_SPINCOUNT": "10000",
 }
