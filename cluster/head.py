@@ -6,7 +6,8 @@ from pathlib import Path
 from unittest import mock
 
 os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Read when Ray is imported.
-os.environ.setdefault("RAY_worker_niceness", "0")
+os.environ.setdefault("RAY_worker_niceness", "0")  # See actwise/cluster.py.
+os.environ.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", "0")  # No other node can take over.
 
 from ray._private import services, utils
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled

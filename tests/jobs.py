@@ -162,13 +162,15 @@ def descendants(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+def command_line(member):
+    try:
+        return " ".join(member.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
+
+
 def train_workers(members):
-    found = []
-    for member in members:
-        with contextlib.suppress(psutil.Error):
-            if "ray::RayTrainWorker" in " ".join(member.cmdline()):
-                found.append(member)
-    return found
+    return [member for member in members if "ray::RayTrainWorker" in command_line(member)]
 
 
 def wait_until(condition, seconds=180, process=None):

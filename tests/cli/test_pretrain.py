@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from actwise.cli.main import main
 from tests import jobs
 
-STEPS = 160
+STEPS = 700  # Enough that four interruptions, each taking a second to arrive, come before the end.
 PRETRAIN = ("-m", "actwise", "pretrain")
 
 
@@ -33,7 +33,7 @@ def unbroken(flags, tmp_path_factory):
         jobs.wait_until(lambda: list(folder.glob("runs/*/metrics.jsonl")), process=job)
         members = [psutil.Process(job.pid), *jobs.descendants(job)]
         sockets = jobs.sockets(members)
-        commands = " ".join(word for member in members for word in member.cmdline())
+        commands = " ".join(map(jobs.command_line, members))
         out, err = job.communicate()
     assert job.returncode == 0, err
     seen = {"members": members, "sockets": sockets, "commands": commands, "home": home}

@@ -20,7 +20,7 @@ from tests import jobs
 
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).with_name("ray")
-STEPS = 200
+STEPS = 300
 RAY_ON_LOOPBACK = """
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main

@@ -69,6 +69,6 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
 
     members = leader.children(recursive=True)
     assert jobs.off_loopback(jobs.sockets(members)) == []
-    (api,) = (m for m in members if any(w.endswith("dashboard/dashboard.py") for w in m.cmdline()))
+    (api,) = (m for m in members if "dashboard/dashboard.py" in jobs.command_line(m))
     assert Path(api.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert not (scratch / "ray_bootstrap_config.yaml").exists()
