@@ -50,7 +50,8 @@ def test_a_run_writes_its_files_and_one_mlflow_run(unbroken):
     steps = jobs.mlflow_steps(unbroken["mlflow_uri"])
     assert steps == {unbroken["mlflow_run_id"]: [*range(1, STEPS + 1)]}
     assert 0 < unbroken["utilization"] < 1
-    assert len(unbroken["screen"].splitlines()) < 8
+    messages = [line for line in unbroken["screen"].splitlines() if not line.startswith("step ")]
+    assert len(messages) == 2, messages
     assert "Starting 1 CPU worker" in (run / "log.txt").read_text()
 
 
