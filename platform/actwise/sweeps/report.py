@@ -34,7 +34,7 @@ def report_html(
             charts.gate_distribution(gates),
         ]
     template = Path(__file__).with_name("report.html").read_text("utf-8")
-    options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
+    options = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
     page: str = jinja2.Template(template, autoescape=True).render(
         name=name,
         plotly=get_plotlyjs(),
