@@ -95,10 +95,7 @@ def write_shards(folder, dialogs, splits=None):
         for number, turns in enumerate(dialogs)
     ]
     batch = pa.RecordBatch.from_pylist(rows, shard_format.schema(2**16))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    content, folder = sink.getvalue(), Location.of(folder)
+    content, folder = shard_format.to_bytes(batch), Location.of(folder)
     (folder / "0.arrow").write(content)
     file = shard_format.ShardFile(
         "0.arrow", len(rows), len(content), shard_format.checksum(content)

@@ -75,9 +75,7 @@ class Manifest:
         return cls(**fields | {"files": [ShardFile(**file) for file in fields["files"]]})
 
     def write(self, folder: Location) -> None:
-        (folder / MANIFEST).write_json(
-            {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
-        )
+        (folder / MANIFEST).write_record(FORMAT_VERSION, dataclasses.asdict(self))
 
     @property
     def fingerprint(self) -> str:

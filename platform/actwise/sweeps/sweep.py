@@ -22,7 +22,7 @@ from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.config import PretrainConfig
 from actwise.training.lease import lease
 from actwise.training.preparation import ingested, with_preset
-from actwise.training.run import LOG, SCRATCH, RunRecord, locate
+from actwise.training.run import LOG, SCRATCH, RunRecord, locate, public
 from actwise.training.tracker import entry_for
 from actwise.training.watcher import Watcher
 
@@ -83,7 +83,7 @@ def _identity(folder: Location, config: SweepConfig) -> str:
     settings = config.part(PretrainConfig)
     if not (folder / RECORD).exists():
         fields = {"identity": uuid.uuid4().hex, "settings": settings.learning()}
-        (folder / RECORD).write_record(FORMAT_VERSION, json.loads(redact(json.dumps(fields))))
+        (folder / RECORD).write_record(FORMAT_VERSION, public(fields))
     record = RunRecord(**(folder / RECORD).read_record(FORMAT_VERSION), shards=[], fingerprints=[])
     record.check_settings(folder, settings)
     return record.identity

@@ -35,9 +35,10 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     assert config.backbone and config.batch
     shape = backbone.read_shape(config.backbone)
     tokenizer = load_tokenizer(config.backbone)
+    vocabulary = fingerprint(tokenizer)
     folders = ingested(config, run, watcher)
     acts = Manifest.read(folders[0]).acts
-    check_fit(folders, config.backbone, fingerprint(tokenizer), acts)
+    check_fit(folders, config.backbone, vocabulary, acts)
 
     for folder in folders:
         if folder.is_local:  # Remote shards are checked as they are copied.
@@ -57,7 +58,7 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     if not labeled and config.loss.kl:
         watcher.say("Without labels the KL term teaches nothing. `--loss.kl 0` would train faster.")
     bos, eos = _markers(tokenizer, str(config.backbone))
-    spec = ModelSpec(config.recipe, config.layout, shape, acts, bos, eos, fingerprint(tokenizer))
+    spec = ModelSpec(config.recipe, config.layout, shape, acts, bos, eos, vocabulary)
     return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner)
 
 

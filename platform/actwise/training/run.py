@@ -43,7 +43,7 @@ class RunRecord:
         cls, run: Location, config: PretrainConfig, shards: list[Location], fingerprints: list[str]
     ) -> RunRecord:
         names = [f.name if str(f) == str(run / f.name) else str(f) for f in shards]
-        record = cls(uuid.uuid4().hex, _public(config.learning()), names, fingerprints)
+        record = cls(uuid.uuid4().hex, public(config.learning()), names, fingerprints)
         (run / RECORD).write_record(FORMAT_VERSION, dataclasses.asdict(record))
         (run / CONFIG).write(as_yaml(config))
         return record
@@ -56,7 +56,7 @@ class RunRecord:
         """The data may move: it is compared by content, not by path."""
         changes = [
             f"--{name} was {self.settings[name]!r} and is now {value!r}"
-            for name, value in _public(config.learning()).items()
+            for name, value in public(config.learning()).items()
             if name != "data" and self.settings.get(name, value) != value
         ]
         if changes:
@@ -76,7 +76,7 @@ class RunRecord:
 
 def locate(config: PretrainConfig, kind: str | None = None, record: str = RECORD) -> Location:
     """The run's folder. The same command always finds the same one, and so resumes."""
-    name = checksum(json.dumps(_public(config.learning()), sort_keys=True).encode())[:8]
+    name = checksum(json.dumps(public(config.learning()), sort_keys=True).encode())[:8]
     run = Location.of(config.out or f"runs/{kind or config.recipe}-{name}")
     if is_temporary(run):
         raise UserError(
@@ -100,7 +100,7 @@ def locate(config: PretrainConfig, kind: str | None = None, record: str = RECORD
 
 def as_yaml(config: PretrainConfig) -> bytes:
     """Settings in the form that `--config` takes."""
-    settings = _public(config.model_dump(mode="json", exclude={"out"}, exclude_none=True))
+    settings = public(config.model_dump(mode="json", exclude={"out"}, exclude_none=True))
     return yaml.safe_dump(settings, sort_keys=False).encode()
 
 
@@ -125,6 +125,7 @@ def pace(run: Location) -> dict[str, Any]:
     }
 
 
-def _public(settings: dict[str, Any]) -> dict[str, Any]:
-    public: dict[str, Any] = json.loads(redact(json.dumps(settings)))
-    return public
+def public(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings without credentials."""
+    redacted: dict[str, Any] = json.loads(redact(json.dumps(settings)))
+    return redacted
