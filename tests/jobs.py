@@ -82,8 +82,9 @@ class Listener:
 def prepared(out, *settings):
     from actwise.storage import Location
     from actwise.training.config import PretrainConfig
+    from actwise.training.defaults import with_preset
     from actwise.training.lease import lease
-    from actwise.training.preparation import prepare, stage_backbone, with_preset
+    from actwise.training.preparation import prepare, stage_backbone
     from actwise.training.watcher import Watcher
 
     config, run = with_preset(PretrainConfig.parse(*settings), "tiny"), Location.of(out)

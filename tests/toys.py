@@ -8,11 +8,12 @@ import torch
 
 from actwise.batches.layouts import Excerpt
 from actwise.model.spec import ModelSpec, Shape
-from actwise.recipes.base import Compute, Method
 from actwise.recipes.galaxy import Galaxy
 from actwise.recipes.scoring import add_up
+from actwise.recipes.step import Compute, Method
 from actwise.shards import format as shard_format
-from actwise.shards.reading import Shards, Turn
+from actwise.shards.reading import Shards
+from actwise.shards.turn import Turn
 from actwise.storage import Location
 
 ACTS = [f"act{number}" for number in range(20)]

@@ -24,10 +24,10 @@ from actwise.batches.sampling import Mixture, Sampler
 from actwise.corpus.sample import SAMPLE
 from actwise.model import devices
 from actwise.model.spec import ModelSpec, Shape
-from actwise.recipes.base import Method
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.galaxy import Galaxy
-from actwise.shards.reading import Turn
+from actwise.recipes.step import Method
+from actwise.shards.turn import Turn
 from tests import toys
 
 SHAPES = {

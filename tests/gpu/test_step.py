@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from actwise.recipes.base import Compute
 from actwise.recipes.fitting import fit_compute
+from actwise.recipes.step import Compute
 from tests import plain, toys
 
 GPU = torch.device("cuda", 0)

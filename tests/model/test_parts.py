@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from actwise.model.bert import load_bert
 from torch.testing import assert_close
 
 from actwise.batches.packing import SLOT, Segment, pack
 from actwise.errors import UserError
 from actwise.model import backbone, budget
-from actwise.model.bert import load_bert
 from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
 from actwise.model.spec import ModelSpec, Shape
 from actwise.model.stack import Stack
-from actwise.recipes.base import Compute
 from actwise.recipes.galaxy import Galaxy
+from actwise.recipes.step import Compute
 from actwise.training.config import PRESETS
 from tests import toys
 

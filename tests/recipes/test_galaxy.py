@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from actwise.batches.layouts import Excerpt
-from actwise.recipes.base import Compute
 from actwise.recipes.galaxy import Targets, divergence, gate
+from actwise.recipes.step import Compute
 from tests import plain, toys
 
 each_layout = pytest.mark.parametrize("layout", ["turn", "dialog"])

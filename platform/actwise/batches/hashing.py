@@ -19,6 +19,11 @@ def mix(values: ArrayLike, *keys: int) -> NDArray[np.uint64]:
     return bits
 
 
+def uniform(values: ArrayLike, *keys: int) -> NDArray[np.float64]:
+    """A keyed draw from [0, 1) for each value."""
+    return (mix(values, *keys) >> np.uint64(11)) / 2.0**53
+
+
 def shuffled(positions: ArrayLike, size: int, *keys: int) -> NDArray[np.int64]:
     """What a keyed permutation of `range(size)` holds at `positions`, without storing it."""
     key = int(mix(0, *keys)[0])

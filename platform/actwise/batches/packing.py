@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from actwise.shards.reading import Ints
+from actwise.shards.turn import Ints
 
 SLOT = -1
 """The token id of a head slot: a learned vector with no position, role or turn."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actwise.batches.hashing import shuffled
-from actwise.shards.reading import Ints
+from actwise.shards.turn import Ints
 
 
 class Pick(NamedTuple):

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actwise.batches.hashing import mix
-from actwise.batches.layouts import MAX_CONTEXT, MAX_UTTERANCE, Excerpt
+from actwise.batches.layouts import Excerpt, Limits
 from actwise.batches.pools import Pick, Pool
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
-from actwise.shards.reading import Ints, Shards
+from actwise.shards.reading import Shards
+from actwise.shards.turn import Ints
 
 _NEGATIVE_TRIES = 64
 
@@ -29,6 +30,8 @@ class Mixture:
     labeled_share: float | None = None
     weights: Sequence[float] = field(default_factory=tuple)
     """One for each shard set. Without them, sets count by their size."""
+    labeled_steps: int = 0
+    """So many first steps have labelled examples alone."""
 
 
 class Split:
@@ -77,7 +80,7 @@ class Split:
             for at, turn in enumerate(turns)
             if turn.is_reply and pick.labeled in (None, bool(turn.acts))
         ]
-        return Excerpt(turns, replies[pick.first : pick.end], {})
+        return Excerpt(turns, replies[pick.first : pick.end], {}, pick.dialog)
 
     def _add_negatives(self, picks: Sequence[Pick], excerpts: list[Excerpt], draw: int) -> None:
         pending = [
@@ -92,8 +95,8 @@ class Split:
             draws = mix([name for _, _, name in pending], self.seed, draw, attempt)
             others = self.everything.at((draws % self.everything.size).astype(np.int64))
             for (excerpt, at, _), other in zip(pending, others):
-                tokens = self.shards.reply(other.dialog, other.first)[:MAX_UTTERANCE]
-                if not np.array_equal(tokens, excerpt.turns[at].tokens[:MAX_UTTERANCE]):
+                tokens = self.shards.reply(other.dialog, other.first)[: Limits.utterance]
+                if not np.array_equal(tokens, excerpt.turns[at].tokens[: Limits.utterance]):
                     excerpt.negatives[at] = tokens
             pending = [entry for entry in pending if entry[1] not in entry[0].negatives]
 
@@ -114,7 +117,7 @@ class Split:
         dialogs, firsts, ends = np.array([pick[:3] for pick in picks]).T
         # An estimate from the dialog's mean reply, so that no rank reads another's dialogs.
         history = self.shards.lengths[dialogs] * ends / self.shards.replies[dialogs]
-        costs = history if shared else np.minimum(history, MAX_CONTEXT) * (ends - firsts)
+        costs = history if shared else np.minimum(history, Limits.context) * (ends - firsts)
         loads, mine = [(0.0, other) for other in range(ranks)], []
         for at in np.argsort(-costs, kind="stable").tolist():
             load, taker = loads[0]
@@ -129,6 +132,8 @@ class Sampler:
         self.split = Split(shards, "train", mixture.labeled_ratio, mixture.seed)
         self.mixture = mixture
         share = mixture.labeled_share
+        if mixture.labeled_steps:
+            self._opening = self.split.pool(labeled=True)
         self._streams: list[tuple[Pool, float]] = []
         for labeled, part in {None: 1.0}.items() if share is None else _kinds(share):
             pools = self._weighted_pools(labeled)
@@ -152,6 +157,10 @@ class Sampler:
 
     def picks(self, step: int) -> list[Pick]:
         """The global batch of a step. Steps count from 1."""
+        if step <= self.mixture.labeled_steps:
+            end = step * self.mixture.batch
+            return list(self._opening.scattered(end - self.mixture.batch, end))
+        step -= self.mixture.labeled_steps
         stretch = Pool.by_dialog if self.mixture.whole_dialogs else Pool.scattered
         starts, ends = (self._drawn(steps * self.mixture.batch) for steps in (step - 1, step))
         return [

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import describe
-from actwise.training.config import EvaluateConfig
+from actwise.cli.figures import describe, task_report
+from actwise.cli.pretrain import OnScreen
+from actwise.training.using import EvaluateConfig
 
 if TYPE_CHECKING:
     from actwise.cli.terminal import Terminal
@@ -16,10 +17,15 @@ Config = EvaluateConfig
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     from actwise.training.evaluate import evaluate
 
-    return evaluate(config)
+    return evaluate(config, OnScreen(terminal))
 
 
 def show(figures: dict[str, Any], terminal: Terminal) -> None:
+    if "task" in figures:
+        terminal.print(task_report(figures))
+        if figures["predictions"]:
+            terminal.print(f"Predictions: {figures['predictions']}")
+        return
     terminal.print(f"{figures['examples']:,} {figures['split']} replies: {describe(figures)}.")
     for name, value in figures.items():
         if name.startswith("act_f1/"):

@@ -4,12 +4,41 @@ from collections.abc import Mapping
 from typing import Any
 
 _FIGURES = {
+    "combined": "Combined {:.1f}",
+    "inform": "Inform {:.1f}",
+    "success": "Success {:.1f}",
+    "match": "Match {:.1f}",
+    "success_f1": "SuccF1 {:.1f}",
+    "bleu": "BLEU {:.2f}",
+    "joint_goal_accuracy": "joint goal accuracy {:.1f}",
+    "reply_length": "{:.1f} words a reply",
     "token_nll": "token NLL {:.3f}",
     "act_f1": "act F1 {:.3f}",
     "selection_accuracy": "selection accuracy {:.1%}",
+}
+_GAPS = {
+    "missing_dialogs": "Dialogs with no prediction, counted as failed",
+    "missing_turns": "Dialogs with too few turns, the others counted as empty",
+    "extra_turns": "Dialogs with too many turns, the others ignored",
+    "unknown_dialogs": "Predicted dialogs that are not in this split, ignored",
 }
 
 
 def describe(figures: Mapping[str, Any], prefix: str = "") -> str:
     values = {form: figures.get(prefix + name) for name, form in _FIGURES.items()}
-    return ", ".join(form.format(value) for form, value in values.items() if value is not None)
+    text = ", ".join(form.format(value) for form, value in values.items() if value is not None)
+    return text + (
+        f" (gold inputs: {', '.join(figures['gold']) or 'none'})" if "gold" in figures else ""
+    )
+
+
+def task_report(report: Mapping[str, Any]) -> str:
+    lines = [f"{report['dialogs']:,} {report['split']} dialogs, {report['scorer']} scorer:"]
+    lines.append(describe(report))
+    for name in (key.removeprefix("inform/") for key in report if key.startswith("inform/")):
+        rates = report[f"inform/{name}"], report[f"success/{name}"]
+        lines.append("  {:12}Inform {:5.1f}  Success {:5.1f}".format(name, *rates))
+    for gap, wording in _GAPS.items():
+        if ids := list(report[gap]):
+            lines.append(f"{wording}: {len(ids)} ({', '.join(ids[:3])}{', ...' * (len(ids) > 3)})")
+    return "\n".join([*lines, *report["notes"]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import json
+import os
 import sys
 import typing
 from collections.abc import Sequence
@@ -15,7 +16,18 @@ from actwise.errors import Interrupted, UserError
 from actwise.redaction import redact
 from actwise.settings import Settings, nearest, read_yaml
 
-COMMANDS = ("ingest", "inspect", "pretrain", "sweep", "evaluate", "ui")
+COMMANDS = (
+    "ingest",
+    "inspect",
+    "pretrain",
+    "sweep",
+    "finetune",
+    "evaluate",
+    "score",
+    "chat",
+    "label",
+    "ui",
+)
 """Modules of this package. Each has `Config`, `run`, `show`, and maybe `POSITIONAL`."""
 
 
@@ -27,6 +39,8 @@ class _Parser(argparse.ArgumentParser):
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
+    except BrokenPipeError:  # As under `| head`. Python would report it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
         print(f"actwise: {redact(str(error))}", file=sys.stderr)
         return 2
@@ -48,7 +62,7 @@ def _run(arguments: Sequence[str]) -> None:
 
     from actwise.cli.terminal import Terminal
 
-    with Terminal() as terminal:
+    with Terminal(as_json) as terminal:
         result = command.run(config, terminal)
     if as_json:
         print(json.dumps(result))

@@ -64,5 +64,6 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
         acts = f"  [{', '.join(sample['acts'])}]" if sample["acts"] else ""
         terminal.print(f"\n  > {sample['prompt']}\n  < {sample['reply']}{acts}")
     terminal.print(f"\nNext:  actwise evaluate --model {shlex.quote(summary['run'])}")
+    terminal.print(f"       actwise chat --model {shlex.quote(summary['run'])}")
     local = summary["mlflow_uri"].startswith("sqlite:")
     terminal.print(f"       {'actwise ui' if local else summary['mlflow_uri']}")

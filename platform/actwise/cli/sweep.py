@@ -26,6 +26,5 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
     for verdict in summary["verdicts"]:
         terminal.print(verdict)
     terminal.print(f"\nReport: {summary['run']}/report.html")
-    terminal.print(
-        f"Next:   actwise pretrain --config {shlex.quote(summary['run'] + '/best.yaml')}"
-    )
+    best = shlex.quote(summary["run"] + "/best.yaml")
+    terminal.print(f"Next:   actwise {summary['command']} --config {best}")

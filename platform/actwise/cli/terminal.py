@@ -27,8 +27,12 @@ _LOG_BYTES = 8 << 20
 class Terminal:
     """While entered, whatever else the process prints is kept for the log."""
 
+    def __init__(self, wants_json: bool = False) -> None:
+        self._wants_json = wants_json
+
     def __enter__(self) -> Self:
         self._exits = ExitStack()
+        self._output = self._exits.enter_context(os.fdopen(os.dup(1), "w", errors="replace"))
         screen = self._exits.enter_context(os.fdopen(os.dup(2), "w", errors="replace"))
         self._console = Console(file=screen, markup=False, highlight=False, soft_wrap=True)
         self._chatter = self._exits.enter_context(tempfile.TemporaryFile("a+b"))
@@ -50,8 +54,6 @@ class Terminal:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        if self._console.is_terminal:
-            self._exits.enter_context(self._bar)
         self._task: TaskID | None = None
         self._log: Location | None = None
         self._earlier_log = b""
@@ -84,8 +86,23 @@ class Terminal:
         """A line of the result, on standard output."""
         print(_plain(text))
 
+    def ask(self, prompt: str) -> str | None:
+        """A line of standard input, or None at its end."""
+        if sys.stdin.isatty():
+            self._console.print(prompt, end="")
+        return sys.stdin.readline() or None
+
+    def answer(self, text: str) -> None:
+        """A part of the result that cannot wait for the job's end."""
+        if self._wants_json:
+            self.say(text)
+        else:
+            print(_plain(text), file=self._output, flush=True)
+
     def progress(self, label: str, done: float, total: float | None, detail: str = "") -> None:
         if self._task is None:
+            if self._console.is_terminal:
+                self._exits.enter_context(self._bar)
             self._task = self._bar.add_task(label, total=total, completed=int(done), detail=detail)
         elif self._bar.tasks[0].total != total:
             self._bar.reset(self._task, total=total, completed=int(done))

@@ -25,9 +25,13 @@ _PHONE = (
 )
 
 
+def masked(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(text, _EMAIL, "[email]")
+    return pc.replace_substring_regex(text, _PHONE, "[phone]")
+
+
 def mask_contacts(block: Block) -> Block:
-    text = pc.replace_substring_regex(block.messages["text"], _EMAIL, "[email]")
-    text = pc.replace_substring_regex(text, _PHONE, "[phone]")
+    text = masked(block.messages["text"])
     return Block(block.dialogs, block.sizes, block.messages.set_column(1, "text", text))
 
 

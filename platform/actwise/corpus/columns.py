@@ -18,6 +18,7 @@ _USUAL = {
     "participant party who username user userid agent",
     "text": "text utterance message content body messagetext utterancetext sentence transcript",
     "acts": "acts act dialogacts dialogact dialogueacts dialogueact da",
+    "state": "dialogstate dialoguestate beliefstate state slots",
     "order": "turn turnid turnnumber turnno turnindex turnidx uttidx utteranceidx order position "
     "sequence seq timestamp createdat sentat datetime",
     "split": "split datasplit",
@@ -41,7 +42,7 @@ def find(header: Sequence[str], given: Columns) -> dict[str, int] | None:
 
 
 def find_delimiter(head: str, options: CorpusOptions) -> str | None:
-    rows = _first_rows(head)
+    rows = first_rows(head)
     return next((mark for mark, row in rows if find(row, options.columns)), None)
 
 
@@ -61,7 +62,7 @@ def explain(rows: Sequence[Sequence[str]], given: Columns) -> str:
 
 
 def explain_text(head: str, options: CorpusOptions) -> str:
-    return explain([row for _, row in _first_rows(head)], options.columns)
+    return explain([row for _, row in first_rows(head)], options.columns)
 
 
 def listed(names: Sequence[str]) -> str:
@@ -86,7 +87,7 @@ def _present(header: Sequence[str], given: Columns) -> dict[str, int]:
     return found
 
 
-def _first_rows(head: str) -> list[tuple[str, list[str]]]:
+def first_rows(head: str) -> list[tuple[str, list[str]]]:
     lines = re.split(r"[\r\n]+", head[: 2**16], maxsplit=HEADER_ROWS)[:HEADER_ROWS]
     return [
         (mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))

@@ -55,7 +55,7 @@ class Header:
         if len(row) != width:
             if not any(map(str.strip, row)) or (len(row) == 1 and row[0].startswith("#")):
                 return False
-            needed = 1 + max(at for role, at in self.found.items() if role != "acts")
+            needed = 1 + max(at for role, at in self.found.items() if role not in ("acts", "state"))
             if len(row) < needed or any(map(str.strip, row[width:])):
                 faults.add(f"{self.table}, line {line}: it has {len(row)} fields, not {width}")
                 return False

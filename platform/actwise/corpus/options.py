@@ -18,6 +18,8 @@ class Columns(Settings):
     """A table's column of utterances."""
     acts: str | None = None
     """A table's column of acts, separated by commas. '' reads none."""
+    state: str | None = None
+    """A table's column of dialog states, for fine-tuning. '' reads none."""
     order: str | None = None
     """A table's column of turn numbers or ISO times. '' keeps the order of the rows."""
     split: str | None = None

@@ -101,12 +101,16 @@ def _parquet(input: Input, options: CorpusOptions) -> Iterator[Cells]:
 
 
 def _as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_struct(column.type):
+        return pa.array(map(_cell, column.to_pylist()), pa.string())
     if column.type.num_fields:
         column = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
     return column.cast(pa.string()).fill_null("")
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, dict):
+        return msgspec.json.encode(value).decode()
     if isinstance(value, list):
         return ",".join(map(str, value))
     if isinstance(value, float) and value.is_integer():

@@ -50,10 +50,10 @@ class TablePiece:
             threads, speakers = table["id"].take(roots), trees.speakers(table)
             firsts = order[np.cumsum(sizes) - 1]
         else:
-            order, sizes, firsts = _dialogs(table, names[0].as_py())
+            order, sizes, firsts = in_spoken_order(table, names[0].as_py())
             learn = np.ones(len(order), bool)
         columns = {
-            "speaker": _with_assistant(speakers),
+            "speaker": with_assistant(speakers),
             "text": table["text"],
             "acts": _acts(table),
         }
@@ -161,7 +161,7 @@ def _write(file: Location, batches: list[pa.RecordBatch]) -> None:
             writer.write_batch(batch)
 
 
-def _dialogs(table: pa.RecordBatch, name: str) -> tuple[Array, Array, Array]:
+def in_spoken_order(table: pa.RecordBatch, name: str) -> tuple[Array, Array, Array]:
     """The rows in spoken order, and each dialog's size and first row."""
     ids = pc.dictionary_encode(table["dialog"]).indices.to_numpy().astype(np.int64)
     # Corpora often number each split's dialogs afresh.
@@ -195,7 +195,7 @@ def _positions(table: pa.RecordBatch, name: str) -> Array:
     )
 
 
-def _with_assistant(speakers: pa.Array) -> pa.Array:
+def with_assistant(speakers: pa.Array) -> pa.Array:
     """Where only it and the user speak, 'system' is the assistant and not a prompt or an event."""
     names, codes = plain_speakers(speakers)
     if set(names) - USERS != {"system"}:

@@ -1,4 +1,4 @@
-"""Finds a Transformers BERT model's files. Needs no torch, so that a job starts quickly."""
+"""Finds a Transformers model's files. Needs no torch, so that a job starts quickly."""
 
 import json
 from pathlib import Path
@@ -28,9 +28,23 @@ def fetch(backbone: str, name: str) -> Path:
 
 def read_shape(backbone: str) -> Shape:
     config = json.loads(fetch(backbone, "config.json").read_bytes())
-    kind = config.get("model_type"), config.get("hidden_act")
-    if kind != ("bert", "gelu"):
-        raise UserError(f"--backbone must be a BERT model with GELU; {backbone} is {kind[0]}.")
+    kind = config.get("model_type")
+    if kind == "gpt2" and config.get("activation_function", "gelu_new") == "gelu_new":
+        width = config["n_embd"]
+        return Shape(
+            vocabulary=config["vocab_size"],
+            width=width,
+            layers=config["n_layer"],
+            heads=config["n_head"],
+            hidden=config.get("n_inner") or 4 * width,
+            positions=config["n_positions"],
+            norm_eps=config.get("layer_norm_epsilon", 1e-5),
+            family=kind,
+        )
+    if (kind, config.get("hidden_act")) != ("bert", "gelu"):
+        raise UserError(
+            f"--backbone must be a BERT or GPT-2 model with GELU; {backbone} is {kind}."
+        )
     return Shape(
         vocabulary=config["vocab_size"],
         width=config["hidden_size"],

@@ -10,6 +10,10 @@ import numpy as np
 import torch
 
 
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def best_precision(device: torch.device) -> str:
     """bf16 only where it has its own units: emulated, it is several times slower than fp32."""
     if device.type == "cuda":
@@ -17,6 +21,12 @@ def best_precision(device: torch.device) -> str:
     else:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return "bf16" if native else "fp32"
+
+
+def granule(device: torch.device) -> int:
+    """The step of padded lengths. A GPU gains more from few large attention calls than it loses
+    to their padding."""
+    return 16 if device.type == "cpu" else 64
 
 
 def product_dtype(x: torch.Tensor) -> torch.dtype:
@@ -27,12 +37,14 @@ def product_dtype(x: torch.Tensor) -> torch.dtype:
 
 
 def to_device(value: Any, device: torch.device) -> Any:
-    """Turn the arrays within dataclasses into tensors. The host does not wait for a GPU."""
+    """Arrays within dataclasses and dicts become tensors. The host does not wait for a GPU."""
     if isinstance(value, np.ndarray):
         tensor = torch.from_numpy(value)
         return (tensor.pin_memory() if device.type == "cuda" else tensor).to(
             device, non_blocking=True
         )
+    if isinstance(value, dict):
+        return {name: to_device(part, device) for name, part in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return type(value)(**{name: to_device(part, device) for name, part in vars(value).items()})
     return value

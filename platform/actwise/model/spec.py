@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from actwise.storage import Location
+from actwise.batches.layouts import Limits
 
 FORMAT_VERSION = 1
 SPEC, WEIGHTS, TOKENIZER = "model.json", "model.safetensors", "tokenizer.json"
@@ -21,6 +22,8 @@ class Shape:
     hidden: int
     positions: int = 512
     norm_eps: float = 1e-12
+    family: str = "bert"
+    """`bert` normalises after each block, and `gpt2` before it."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,19 @@ class ModelSpec:
     bos: int
     eos: int
     tokenizer_fingerprint: str
+    limits: Limits = field(default_factory=Limits)
+    options: dict[str, Any] = field(default_factory=dict)
+    """The recipe's own settings."""
+    outputs: list[int] | None = None
+    """The tokens that the model can write, if not all. The first stands for any other."""
 
     @classmethod
-    def read(cls, folder: Location) -> ModelSpec:
-        fields = (folder / SPEC).read_record(FORMAT_VERSION)
-        return cls(shape=Shape(**fields.pop("shape")), **fields)
+    def of(cls, fields: dict[str, Any]) -> ModelSpec:
+        parts: dict[str, Any] = {
+            "shape": Shape(**fields["shape"]),
+            "limits": Limits(**fields.get("limits", {})),
+        }
+        return cls(**fields | parts)
 
     def to_json(self) -> bytes:
-        fields = {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
-        return json.dumps(fields, indent=2).encode()
+        return json.dumps({"format_version": FORMAT_VERSION} | dataclasses.asdict(self)).encode()

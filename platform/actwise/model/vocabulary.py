@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from actwise.model.devices import product_dtype
@@ -16,6 +17,21 @@ def summed_nll(states: Tensor, table: Tensor, labels: Tensor) -> Tensor:
     train = torch.is_grad_enabled()
     nll: Tensor = _SummedNll.apply(states, table, labels, train)  # type: ignore[no-untyped-call]
     return nll
+
+
+def token_nll(
+    states: Tensor, table: Tensor, labels: Tensor, barred: Tensor | None = None
+) -> Tensor:
+    """Each row's own loss, among the rows of the table that are not `barred`.
+
+    Training on it keeps all the logits, which `summed_nll` does not.
+    """
+    step, losses = CPU_ROWS if states.is_cpu else GPU_ROWS, []
+    for chunk, label in zip(states.split(step), labels.split(step)):
+        logits = (chunk @ table.T).float()
+        logits = logits if barred is None else logits.index_fill_(1, barred, -torch.inf)
+        losses.append(F.cross_entropy(logits, label, reduction="none"))
+    return torch.cat(losses)
 
 
 class _SummedNll(torch.autograd.Function):

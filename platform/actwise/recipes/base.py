@@ -1,102 +1,224 @@
-"""What the trainer needs from a method."""
+"""What the trainer needs from a method. As it stands, it is a plain model of replies."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from actwise.batches.layouts import LAYOUTS, READS, Excerpt, Piece, Views
-from actwise.batches.packing import Pack, fill, pack
-from actwise.model.devices import to_device
+from actwise.batches.packing import Pack, Passage, fill, length, pack
+from actwise.model.cache import Cached
+from actwise.model.decoding import Decoding, Search
+from actwise.model.devices import granule, to_device
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
-from actwise.shards.format import ASSISTANT, USER
-from actwise.shards.reading import Turn
+from actwise.model.weights import from_transformers
+from actwise.recipes.step import Compute, Method, MicroBatch, Step
+from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
 
-
-@dataclass(frozen=True)
-class Compute:
-    """How a step is carried out. None of it changes the objective."""
-
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    precision: str = "fp32"
-    micro_tokens: int = 2048
-
-    @property
-    def granule(self) -> int:
-        """A GPU gains more from few large attention calls than it loses to their padding."""
-        return 16 if self.device.type == "cpu" else 64
-
-
-@dataclass(frozen=True)
-class Method:
-    """The choices that shape the objective."""
-
-    weights: Mapping[str, float] = field(default_factory=dict)
-    dropout: float = 0.0
-    gate: bool = True
-    pseudo_labels_after: float | None = None
-    """A share of the run."""
+States = dict[str, Tensor]
+Counts = dict[str, int]
+REPLIES = Views(act=False)
 
 
 @dataclass
-class MicroBatch:
-    pack: Pack[Tensor]
-    targets: Any
-    counts: dict[str, int]
-    """For each sum that the recipe returns, what this micro-batch adds to its divisor.
-    Also its `examples`, `tokens` and `flops`."""
+class Labels:
+    labels: Any
+    """[reply rows]"""
 
 
-class Recipe(nn.Module, ABC):
+class Recipe(nn.Module):
     """A method's sequences, heads and losses.
 
-    `forward` returns sums, never means: the trainer divides each by its count over the global
-    batch. It must use every weight on every call, if only on no rows, or ZeRO would hang.
+    `sums` returns sums, never means: the trainer divides each by its count over the global batch.
+    It returns the same names on every call, and `targets` the same counts.
     """
 
-    losses: ClassVar[tuple[str, ...]]
+    losses: ClassVar[tuple[str, ...]] = ("generation",)
     """The sums that are trained on. Any others are only logged."""
+    reads: ClassVar[tuple[str, ...]] = READS
+    decoding: ClassVar[Decoding] = Decoding()
+    explores = False
+    """Whether a step starts with `explore`."""
 
-    def __init__(self, spec: ModelSpec, method: Method | None = None) -> None:
+    def __init__(
+        self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
+    ) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.options, self.tokenizer = spec, spec.options, tokenizer
         self.method = method or Method()
-        self.weights = dict.fromkeys(self.losses, 1.0) | dict(self.method.weights)
-        self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos)
+        given = self.method.weights
+        self.weights = {name: given.get(name, given.get("own", 1.0)) for name in self.losses}
+        self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos, spec.limits)
         self.stack = Stack(spec)
 
-    @abstractmethod
+    # Training
+
     def views(self, training: bool) -> Views:
         """The outputs that training, or scoring, reads."""
+        return REPLIES
 
-    @abstractmethod
-    def targets(
-        self, pieces: Sequence[Piece], views: Views, progress: float
-    ) -> tuple[Any, dict[str, int]]:
+    def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
+        return self.layout.pieces(excerpt, views)
+
+    def targets(self, pieces: Sequence[Piece], views: Views, progress: float) -> tuple[Any, Counts]:
         """A dataclass of what the losses compare with, and the counts that divide them."""
+        labels = self.labels(pieces if views.reply else [])
+        return Labels(labels), {"generation": len(labels)}
 
-    @abstractmethod
-    def sums(self, states: Mapping[str, Tensor], targets: Any) -> dict[str, Tensor]: ...
+    def added(self, pack: Pack[Tensor]) -> Tensor | None:
+        """A further input vector for each row."""
+        return None
 
-    @abstractmethod
+    def states(self, batch: MicroBatch) -> States:
+        states: States = self.stack(batch.pack, self.rate, self.added(batch.pack))
+        return states
+
+    def sums(self, states: States, targets: Any) -> dict[str, Tensor]:
+        return {"generation": self.stack.summed_nll(states["reply"], targets.labels)}
+
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
         """Held-out figures from the totals of a pass. One with nothing to score is None."""
+        nll = ratio(sums["generation"], counts["generation"])
+        return {"token_nll": nll, "perplexity": perplexity(nll)}
 
-    @abstractmethod
+    def explore(
+        self, excerpts: list[Excerpt], step: Step
+    ) -> tuple[list[Excerpt], dict[str, float]]:
+        """Fill in what the model itself must supply for a step. Also returns figures to log."""
+        raise NotImplementedError
+
+    def memory(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold beside the weights. It is the same on every rank."""
+        return {}
+
+    def remember(self, memory: Mapping[str, Tensor]) -> None:
+        pass
+
+    def watched(self) -> dict[str, nn.Module]:
+        """Parts whose own gradient norm is logged."""
+        return {}
+
+    def start_from(self, stored: Mapping[str, Tensor]) -> None:
+        """Take what fits of a Transformers model's weights, or of another recipe's."""
+        if "stack.tokens.weight" not in stored:
+            first = self.tokenizer and self.tokenizer.token_to_id("[CLS]")
+            weights = from_transformers(self.stack, stored, first or self.spec.bos)
+            stored = {f"stack.{name}": tensor for name, tensor in weights.items()}
+        for name, weight in self.state_dict().items():
+            if name in stored and stored[name].shape[1:] == weight.shape[1:]:
+                weight[: len(stored[name])] = stored[name][: len(weight)]
+        self.fill_new_tokens(self.stack.tokens.weight.data, len(stored["stack.tokens.weight"]))
+        for name, other in self.named_children():
+            if isinstance(other, Stack) and f"{name}.slot" not in stored:
+                other.start_as(self.stack)
+
+    def fill_new_tokens(self, table: Tensor, known: int) -> None:
+        table[known:] += table[:known].mean(0)
+
+    # Use
+
+    @torch.no_grad()
+    def respond(self, excerpts: Sequence[Excerpt], decoding: Decoding) -> list[list[int]]:
+        """The reply that each excerpt ends with, written anew."""
+        prompts = [self.prompt(excerpt) for excerpt in excerpts]
+        found = self.continued(prompts, self.search(decoding), keys_of(excerpts))
+        return [best for best, *_ in found]
+
+    def fit(self, excerpts: Sequence[Excerpt]) -> Tensor:
+        """How well each excerpt's one reply fits: its mean log-probability."""
+        totals, sizes = self.log_probs(self.stack, self.pieces_of(excerpts, REPLIES))
+        return totals / sizes
+
+    def logits(self, batch: MicroBatch) -> Tensor:
+        """[reply rows, vocabulary]"""
+        return self.states(batch)["reply"] @ self.stack.tokens.weight.T
+
     def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
-        """[replies, acts]"""
+        """[replies, acts], for a recipe whose views have acts."""
+        logits: Tensor = self.get_submodule("act_head")(states["act"])
+        return logits
+
+    def prompt(self, excerpt: Excerpt) -> Passage:
+        (piece,) = self.pieces(unwritten(excerpt), REPLIES)
+        return piece.passages[0]
+
+    def search(self, decoding: Decoding, **changes: Any) -> Search:
+        return dataclasses.replace(
+            Search(self.stack, decoding, self.spec.eos, self.banned), **changes
+        )
+
+    def continued(
+        self, prompts: Sequence[Passage], search: Search, keys: Sequence[int]
+    ) -> list[list[list[int]]]:
+        def start(chosen: list[int], room: int) -> Cached:
+            return Cached(search.stack, [prompts[at] for at in chosen], room, self.added)
+
+        last = max((p[-1].first_position + len(p[-1].tokens) for p in prompts), default=0)
+        return search.run(start, list(map(length, prompts)), keys, self.spec.shape.positions - last)
+
+    @functools.cached_property
+    def banned(self) -> list[int]:
+        """Tokens that are no part of any reply, such as [UNK]."""
+        if self.tokenizer is None:
+            return [self.spec.bos]
+        added = self.tokenizer.get_added_tokens_decoder()
+        beyond = range(self.tokenizer.get_vocab_size(), self.spec.shape.vocabulary)
+        return [self.spec.bos, *beyond, *(token for token in added if added[token].special)]
+
+    def text(self, tokens: Sequence[int] | Ints) -> str:
+        assert self.tokenizer
+        return str(self.tokenizer.decode(list(map(int, tokens)))).strip()
+
+    # Parts for recipes
+
+    @property
+    def device(self) -> torch.device:
+        return self.stack.slot.device
+
+    @property
+    def rate(self) -> float:
+        return self.method.dropout if self.training else 0.0
+
+    def labels(self, pieces: Sequence[Piece]) -> Ints:
+        return joined([self.layout.labels(turn.tokens) for p in pieces for turn in p.replies])
+
+    def pieces_of(self, excerpts: Sequence[Excerpt], views: Views) -> list[Piece]:
+        return [piece for excerpt in excerpts for piece in self.pieces(excerpt, views)]
+
+    def packed(self, passages: Sequence[Passage]) -> Pack[Tensor]:
+        packed: Pack[Tensor] = to_device(
+            pack(passages, self.reads, granule(self.device)), self.device
+        )
+        return packed
+
+    def read(self, pieces: Sequence[Piece], stack: Stack | None = None) -> States:
+        """The states of the pieces' rows, in the pieces' order."""
+        packed = self.packed([passage for piece in pieces for passage in piece.passages])
+        states: States = (stack or self.stack)(packed, self.rate, self.added(packed))
+        return states
+
+    def log_probs(self, stack: Stack, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+        """Each reply's total log-probability, and its number of tokens."""
+        labels = to_device(self.labels(pieces), self.device)
+        sizes = [len(self.layout.labels(turn.tokens)) for p in pieces for turn in p.replies]
+        nll = stack.token_nll(self.read(pieces, stack)["reply"], labels)
+        return -by_run(nll, sizes), nll.new_tensor(sizes)
+
+    # What the trainer calls
 
     def forward(self, batch: MicroBatch, precision: str = "fp32") -> dict[str, Tensor]:
         with torch.autocast(batch.pack.tokens.device.type, torch.bfloat16, precision == "bf16"):
-            states = self.stack(batch.pack, self.method.dropout if self.training else 0.0)
-            return self.sums(states, batch.targets)
+            return self.sums(self.states(batch), batch.targets)
 
     def micro_batches(
         self,
@@ -107,20 +229,20 @@ class Recipe(nn.Module, ABC):
     ) -> list[MicroBatch]:
         """`progress` is the share of the run that is done, this step included."""
         views = self.views(training)
-        pieces = [piece for excerpt in excerpts for piece in self.layout.pieces(excerpt, views)]
-        groups = fill(pieces, Piece.rows, compute.micro_tokens)
-        return [self._collate(group, views, compute, progress) for group in groups]
+        groups = fill(self.pieces_of(excerpts, views), Piece.rows, compute.micro_tokens)
+        return [self.collate(group, views, compute, progress) for group in groups]
 
-    def _collate(
+    def collate(
         self, pieces: Sequence[Piece], views: Views, compute: Compute, progress: float
     ) -> MicroBatch:
         passages = [passage for piece in pieces for passage in piece.passages]
-        packed = to_device(pack(passages, READS, compute.granule), compute.device)
+        packed = to_device(pack(passages, self.reads, granule(compute.device)), compute.device)
         targets, counts = self.targets(pieces, views, progress)
+        flops = self.stack.flops(packed, packed.read_counts["reply"])
         counts |= {
-            "examples": sum(len(piece.replies) for piece in pieces),
-            "tokens": len(packed.tokens),
-            "flops": self.stack.flops(packed, packed.read_counts["reply"]),
+            "examples": sum(turn.is_reply for piece in pieces for turn in piece.replies),
+            "tokens": (rows := sum(map(Piece.rows, pieces))),
+            "flops": flops * rows // len(packed.tokens),  # An estimate, where other stacks run.
         }
         return MicroBatch(packed, to_device(targets, compute.device), counts)
 
@@ -132,3 +254,42 @@ class Recipe(nn.Module, ABC):
 
     def objective(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> Any:
         return sum(sums[name] * (self.weights[name] / max(counts[name], 1)) for name in self.losses)
+
+
+def with_reply(excerpt: Excerpt, tokens: Sequence[int] | Ints) -> Excerpt:
+    """The excerpt up to its last reply, which becomes these tokens."""
+    at = excerpt.replies[-1]
+    reply = excerpt.turns[at]._replace(tokens=np.array(tokens, np.int64))
+    return excerpt._replace(turns=[*excerpt.turns[:at], reply], replies=[at])
+
+
+def unwritten(excerpt: Excerpt) -> Excerpt:
+    return with_reply(excerpt, [])
+
+
+def one_by_one(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
+    return [e._replace(replies=[at]) for e in excerpts for at in e.replies]
+
+
+def keys_of(excerpts: Sequence[Excerpt]) -> list[int]:
+    """What the random draws for each excerpt's last reply depend on."""
+    return [excerpt.dialog << 20 | excerpt.replies[-1] for excerpt in excerpts]
+
+
+def joined(parts: Sequence[Any]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *parts]).astype(np.int64)
+
+
+def by_run(values: Tensor, sizes: Sequence[int] | Tensor) -> Tensor:
+    """The sums of consecutive runs."""
+    counts = torch.as_tensor(sizes, dtype=torch.int64, device=values.device)
+    runs = torch.repeat_interleave(counts, output_size=len(values))
+    return values.new_zeros(len(counts)).index_add(0, runs, values)
+
+
+def ratio(total: Any, count: Any) -> float | None:
+    return float(total / count) if count else None
+
+
+def perplexity(nll: float | None) -> float | None:
+    return None if nll is None else math.exp(min(nll, 700))

@@ -4,7 +4,8 @@ import torch
 
 from actwise.model import budget
 from actwise.model.devices import best_precision
-from actwise.recipes.base import Compute, Recipe
+from actwise.recipes.base import Recipe
+from actwise.recipes.step import Compute
 
 
 def fit_compute(

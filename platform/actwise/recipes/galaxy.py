@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from tokenizers import Tokenizer
+from torch import Tensor
 
-from actwise.batches.layouts import Piece, Views
+from actwise.batches.layouts import Excerpt, Piece, Views
 from actwise.model.spec import ModelSpec
-from actwise.model.vocabulary import summed_nll
-from actwise.recipes.base import Method, Recipe
+from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
+from actwise.recipes.base import Counts, Recipe, States, ratio
+from actwise.recipes.selection import as_candidates, score_head, selection_sums
+from actwise.recipes.step import Method
 
 
 @dataclass
@@ -28,17 +30,14 @@ class Targets:
 
 
 class Galaxy(Recipe):
-    losses = ("generation", "selection", "act", "kl")
+    losses: ClassVar[tuple[str, ...]] = ("generation", "selection", "act", "kl")
 
-    def __init__(self, spec: ModelSpec, method: Method | None = None) -> None:
-        super().__init__(spec, method)
-        self.act_head = nn.Linear(spec.shape.width, len(spec.acts))
-        self.selection_head = nn.Linear(spec.shape.width, 1)
-        for head in (self.act_head, self.selection_head):
-            nn.init.normal_(head.weight, std=0.02)
-        # Acts are rare. A head that starts at even odds first learns to ignore its input.
-        nn.init.constant_(self.act_head.bias, -2.5)
-        nn.init.zeros_(self.selection_head.bias)
+    def __init__(
+        self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
+    ) -> None:
+        super().__init__(spec, method, tokenizer)
+        self.act_head = act_head(spec)
+        self.selection_head = score_head(spec.shape.width)
 
     def views(self, training: bool) -> Views:
         if not training:
@@ -48,27 +47,23 @@ class Galaxy(Recipe):
 
     def targets(
         self, pieces: Sequence[Piece], views: Views, progress: float
-    ) -> tuple[Targets, dict[str, int]]:
+    ) -> tuple[Targets, Counts]:
         replies = [reply for piece in pieces for reply in piece.replies]
-        labels = [self.layout.labels(reply.tokens) for reply in replies if views.reply]
-        acts = np.zeros((len(replies) * views.act, len(self.spec.acts)), np.float32)
-        for row, reply in zip(acts, replies):
-            row[list(reply.acts)] = 1
+        labels = self.labels(pieces if views.reply else [])
+        acts = multi_hot(replies if views.act else [], len(self.spec.acts))
         labeled = int(acts.any(1).sum())
         after = self.method.pseudo_labels_after
         pseudo_labeling = after is not None and progress > after
         counts = {
-            "generation": sum(map(len, labels)),
+            "generation": len(labels),
             "selection": sum(piece.selections for piece in pieces),
             "act": len(acts) if pseudo_labeling else labeled,
             "kl": len(replies) * views.act_again,
             "gate": len(acts) - labeled,
         }
-        return Targets(
-            np.concatenate([np.zeros(0, np.int64), *labels]), acts, pseudo_labeling
-        ), counts
+        return Targets(labels, acts, pseudo_labeling), counts
 
-    def sums(self, states: Mapping[str, Tensor], targets: Targets) -> dict[str, Tensor]:
+    def sums(self, states: States, targets: Targets) -> dict[str, Tensor]:
         acts, examples = targets.acts, len(targets.acts)
         labeled = acts.amax(1)
         # Each head is called once: ZeRO-3 cannot follow a module that is called twice.
@@ -80,41 +75,26 @@ class Galaxy(Recipe):
             counted = torch.ones_like(labeled)
         bce = F.binary_cross_entropy_with_logits(views, taught.expand_as(views), reduction="none")
         gates = gate(views[0].detach()) if self.method.gate else torch.ones_like(labeled)
-        fits = self.selection_head(torch.cat([states["true"], states["false"]])).float()
-        true, false = fits.view(2, len(states["true"]))
         sums = {
-            "generation": summed_nll(states["reply"], self.stack.tokens.weight, targets.labels),
-            "selection": (F.softplus(-true) + F.softplus(false)).sum(),
+            **super().sums(states, targets),
+            **selection_sums(self.selection_head, states["true"], states["false"], self.training),
             "act": (bce.mean((0, 2)) * counted).sum(),
             "kl": (divergence(views[0], views[-1]) * torch.maximum(labeled, gates)).sum(),
             "gate": (gates * (1 - labeled)).sum(),
         }
-        if not self.training:
-            predicted = (views[0] > 0) * labeled[:, None]
-            sums["selected"] = (true > false).sum()
-            sums["act_hits"] = (predicted * acts).sum(0)
-            sums["act_claims"] = predicted.sum(0) + acts.sum(0)
-        return sums
-
-    def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
-        logits: Tensor = self.act_head(states["act"])
-        return logits
+        return sums if self.training else sums | act_tallies(views[0], acts)
 
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
-        def ratio(total: Any, count: Any) -> float | None:
-            return float(total / count) if count else None
+        selected = {"selection_accuracy": ratio(sums["selected"], counts["selection"])}
+        return super().scores(sums, counts) | selected | act_scores(sums, self.spec.acts)
 
-        hits, claims = sums["act_hits"], sums["act_claims"]
-        return {
-            "token_nll": ratio(sums["generation"], counts["generation"]),
-            "act_f1": ratio(2 * hits.sum(), claims.sum()),
-            "selection_accuracy": ratio(sums["selected"], counts["selection"]),
-            **{
-                f"act_f1/{act}": ratio(2 * hit, claimed)
-                for act, hit, claimed in zip(self.spec.acts, hits, claims)
-                if claimed
-            },
-        }
+    def fit(self, excerpts: Sequence[Excerpt]) -> Tensor:
+        """By the selection head, if it was trained."""
+        if not self.options.get("selects", True):
+            return super().fit(excerpts)
+        pieces = self.pieces_of(as_candidates(excerpts), Views(False, False, selection=True))
+        scores: Tensor = self.selection_head(self.read(pieces)["true"])
+        return scores.flatten()
 
 
 def gate(logits: Tensor) -> Tensor:

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from actwise.batches.sampling import Split
-from actwise.recipes.base import Compute, MicroBatch, Recipe
+from actwise.recipes.base import Recipe
 from actwise.recipes.galaxy import gate
+from actwise.recipes.step import Compute, MicroBatch
+from actwise.recipes.task_talking import dialog_model
 
 _PICKS_AT_ONCE = 256  # Bounds memory when a whole split is scored.
 
@@ -55,3 +57,21 @@ def held_out_gates(model: Recipe, split: Split, examples: int) -> list[float]:
     return [
         g for batch in batches for g in gate(model.act_logits(model.stack(batch.pack))).tolist()
     ]
+
+
+@torch.no_grad()
+def sample_replies(model: Recipe, split: Split, count: int = 3) -> list[dict[str, Any]]:
+    picks = list(split.everything.scattered(0, min(count, split.everything.size)))
+    excerpts = split.read(picks, draw=None)
+    samples = []
+    for excerpt, answer in zip(excerpts, dialog_model(model).answers(excerpts)):
+        prompt, true = (model.text(excerpt.turns[excerpt.replies[0] + n].tokens) for n in (-1, 0))
+        samples.append(
+            {
+                "prompt": prompt,
+                "reply": answer["content"],
+                "acts": answer["acts"],
+                "true_reply": true,
+            }
+        )
+    return samples

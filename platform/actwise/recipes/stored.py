@@ -1,16 +1,13 @@
-"""Builds a recipe's model by name, fresh from a backbone or from a model folder."""
-
-from collections.abc import Mapping
+"""A model folder's recipe, with its weights and tokenizer."""
 
 import safetensors.torch
 from torch import Tensor
 
-from actwise.model.spec import WEIGHTS, ModelSpec
+from actwise.model.spec import FORMAT_VERSION, SPEC, TOKENIZER, WEIGHTS, ModelSpec
 from actwise.recipes.base import Recipe
-from actwise.recipes.galaxy import Galaxy
+from actwise.recipes.catalog import traits_of
+from actwise.shards.tokenizer import read_tokenizer
 from actwise.storage import Location
-
-RECIPES: Mapping[str, type[Recipe]] = {"galaxy": Galaxy}
 
 
 def read_tensors(file: Location) -> dict[str, Tensor]:
@@ -20,7 +17,7 @@ def read_tensors(file: Location) -> dict[str, Tensor]:
 
 
 def load_model(folder: Location) -> Recipe:
-    spec = ModelSpec.read(folder)
-    model = RECIPES[spec.recipe](spec)
+    spec = ModelSpec.of((folder / SPEC).read_record(FORMAT_VERSION))
+    model: Recipe = traits_of(spec.recipe).load()(spec, None, read_tokenizer(folder / TOKENIZER))
     model.load_state_dict(read_tensors(folder / WEIGHTS))
     return model.eval()

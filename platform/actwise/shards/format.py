@@ -17,8 +17,6 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 SPLITS = ("train", "valid", "test")
-ASSISTANT, USER = 0, 1
-"""Speaker codes. In a chat between peers, speakers are numbered as they first speak."""
 
 
 def schema(vocabulary_size: int) -> pa.Schema:
@@ -65,13 +63,7 @@ class Manifest:
     def read(cls, folder: Location) -> Manifest:
         if not (folder / MANIFEST).exists():
             raise UserError(f"{folder} holds no finished shards. Make them with `actwise ingest`.")
-        fields = (folder / MANIFEST).read_json()
-        version = fields.pop("format_version", None)
-        if version != FORMAT_VERSION:
-            raise UserError(
-                f"{folder} has shard format {version}, and this actwise reads format "
-                f"{FORMAT_VERSION}. Upgrade actwise."
-            )
+        fields = (folder / MANIFEST).read_record(FORMAT_VERSION)
         return cls(**fields | {"files": [ShardFile(**file) for file in fields["files"]]})
 
     def write(self, folder: Location) -> None:

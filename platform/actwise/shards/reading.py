@@ -4,24 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from actwise.errors import UserError
 from actwise.shards.format import Manifest, ShardFile, checksum
+from actwise.shards.turn import Ints, Turn
 from actwise.storage import Location, cache_folder
-
-Ints = NDArray[np.integer[Any]]
-
-
-class Turn(NamedTuple):
-    tokens: Ints
-    speaker: int
-    is_reply: bool = False
-    acts: Sequence[int] = ()
 
 
 class Shards:

@@ -42,7 +42,8 @@ def write_answer(
     )
     model = folder / TRIALS / best.trial.name / MODEL
     (folder / BEST).write(as_yaml(space.trial(best.trial.point, 0).config))
-    gates = _gates(model, [Location.of(name) for name in best.trial.config.data])
+    shards = [Location.of(name) for name in best.trial.config.data]
+    gates = _gates(model, shards) if best.trial.config.recipe == "galaxy" else {}
     (folder / REPORT).write(report_html(folder.name, outcomes, figure, gates).encode())
 
     if not mirror.close("FINISHED", artifacts=(REPORT, TABLE, BEST), model=model):
@@ -55,6 +56,7 @@ def write_answer(
         "verdicts": verdicts(ranked, figure),
         "trials": {name: statuses.count(name) for name in ("finished", "stopped", "failed")},
         "model": str(model),
+        "command": "finetune" if space.config.task else "pretrain",
         "mlflow_uri": redact(parent.uri),
         "mlflow_run_id": mirror.run_id,
         "mlflow_model": mirror.run_id and f"runs:/{mirror.run_id}/model",

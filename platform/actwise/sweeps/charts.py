@@ -38,15 +38,15 @@ def heat_map(ranked: Sequence[Setting], figure: str, lower_is_better: bool) -> g
     return chart.update_xaxes(type="category").update_yaxes(type="category")
 
 
-def label_efficiency(ranked: Sequence[Setting]) -> go.Figure:
+def label_efficiency(ranked: Sequence[Setting], figure: str) -> go.Figure:
     traces = []
     for label in list(dict.fromkeys(s.label(RATIO) for s in ranked))[:_MOST_LINES]:
         line = sorted((s for s in ranked if s.label(RATIO) == label), key=lambda s: s.point[RATIO])
-        means, spreads = [s.mean("act_f1") for s in line], [s.spread("act_f1") for s in line]
+        means, spreads = [s.mean(figure) for s in line], [s.spread(figure) for s in line]
         x = [s.point[RATIO] for s in line]
         traces.append(go.Scatter(x=x, y=means, error_y={"array": spreads}, name=_text(label)))
     chart = _chart(
-        traces, "Label efficiency (mean and standard deviation over seeds)", RATIO, "act_f1"
+        traces, "Label efficiency (mean and standard deviation over seeds)", RATIO, figure
     )
     ratios = sorted({s.point[RATIO] for s in ranked})
     return chart.update_xaxes(type="log" if ratios[0] else "linear", tickvals=ratios)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
-from actwise.training.config import PretrainConfig
+from actwise.errors import UserError
+from actwise.recipes.catalog import traits_of
+from actwise.tasks.options import TaskName
+from actwise.training.config import FinetuneConfig, PretrainConfig, Sources
 
 
-class SweepConfig(PretrainConfig):
+class SweepConfig(FinetuneConfig):
+    """The settings of `pretrain` or, with a task, of `finetune`."""
+
+    task: TaskName | None = None  # type: ignore[assignment]
+    """Sweep fine-tuning on this task, and not pre-training."""
+    data: Sources = Field(default_factory=list)
+    """As for pretrain or finetune, whose defaults also hold for all the other settings."""
     grid: list[str] = Field(default_factory=lambda: ["loss.kl=0,1,5", "labeled_ratio=0.1,1"])
     """KEY=A,B,C for any setting, or config=A.yaml,B.yaml. A search also takes KEY=LOW..HIGH and
     KEY=log:LOW..HIGH. Default: loss.kl=0,1,5 by labeled_ratio=0.1,1."""
@@ -19,9 +29,33 @@ class SweepConfig(PretrainConfig):
     """Try every combination, or --trials of them at random or as Optuna suggests."""
     trials: PositiveInt = 12
     """How many settings a random or Optuna search tries."""
-    best_by: Literal["act_f1", "token_nll", "selection_accuracy"] = "act_f1"
-    """The validation figure that ranks trials, and chooses each trial's model."""
+    best_by: Literal["act_f1", "token_nll", "selection_accuracy", "combined"] = "act_f1"
+    """The validation figure that ranks trials, and chooses each trial's model. For a task the
+    default is combined, and for a recipe other than galaxy token_nll."""
     asha: bool = False
     """Stop trials that trail others of the same labelled ratio at a quarter or half way."""
     concurrency: PositiveInt | None = None
     """The most trials at once. Default: as many as the cluster holds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_its_kind(cls, given: dict[str, Any]) -> dict[str, Any]:
+        recipe = given.get("recipe", "supervised" if given.get("task") else "galaxy")
+        if recipe != "galaxy" and "grid" not in given:
+            raise UserError("Say what to vary, such as --grid lr=1e-4,3e-4.")
+        return {"recipe": recipe, "best_by": traits_of(str(recipe)).best_by} | given
+
+    @model_validator(mode="after")
+    def _suits_a_task(self) -> Self:
+        """Each trial is checked instead."""
+        return self
+
+    @property
+    def is_task(self) -> bool:
+        return self.task is not None
+
+    def run(self, *changes: Mapping[str, Any]) -> PretrainConfig:
+        """The settings of one run."""
+        own = SweepConfig.model_fields.keys() - FinetuneConfig.model_fields.keys()
+        given = self.model_dump(exclude_unset=True, exclude=own)
+        return (FinetuneConfig if self.task else PretrainConfig).parse(given, *changes)

@@ -84,15 +84,21 @@ def verdicts(ranked: Sequence[Setting], figure: str) -> list[str]:
             for ratio, group in groups.items()
             if len(group) > 1
         ]
-        f1 = {ratio: group[0].mean("act_f1") or 0.0 for ratio, group in groups.items()}
+        measure = label_figure(figure)
+        f1 = {ratio: group[0].mean(measure) or 0.0 for ratio, group in groups.items()}
         if most := f1[ratios[-1]]:
             shares = ", ".join(f"{f1[r] / most:.0%} at {short(r)}" for r in ratios[:-1])
             enough = next(ratio for ratio in ratios if f1[ratio] >= _ENOUGH * most)
             lines.append(
-                f"Labels: act F1 is {shares}, against {RATIO}={short(ratios[-1])}. "
+                f"Labels: {measure} is {shares}, against {RATIO}={short(ratios[-1])}. "
                 f"The smallest ratio tried that reaches {_ENOUGH:.0%} is {short(enough)}."
             )
     return lines
+
+
+def label_figure(figure: str) -> str:
+    """What tells how much the labels are worth."""
+    return figure if figure == "combined" else "act_f1"
 
 
 def _against_next(ranked: Sequence[Setting], figure: str, *without: str) -> str:

@@ -12,10 +12,13 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from actwise.sweeps import charts
-from actwise.sweeps.findings import RATIO, Outcome, rank, verdicts
+from actwise.sweeps.findings import RATIO, Outcome, label_figure, rank, verdicts
 from actwise.sweeps.space import short
 
-FIGURES = ("act_f1", "token_nll", "selection_accuracy")
+_FIGURES = (
+    *("combined", "inform", "success", "match", "success_f1", "bleu", "joint_goal_accuracy"),
+    *("inference_accuracy", "act_f1", "token_nll", "selection_accuracy"),
+)
 
 
 def report_html(
@@ -28,7 +31,11 @@ def report_html(
         best_by_ratio = {s.point.get(RATIO): s for s in reversed(ranked)}
         drawn = [
             charts.heat_map(ranked, figure, ranked[0].runs[0].trial.config.error(1) > 0),
-            *([charts.label_efficiency(ranked)] if len(best_by_ratio) > 1 else []),
+            *(
+                [charts.label_efficiency(ranked, label_figure(figure))]
+                if len(best_by_ratio) > 1
+                else []
+            ),
             charts.learning_curves(ranked, figure),
             charts.per_act([s for s in ranked if s in best_by_ratio.values()]),
             charts.gate_distribution(gates),
@@ -39,8 +46,8 @@ def report_html(
         name=name,
         plotly=get_plotlyjs(),
         verdicts=verdicts(ranked, figure),
-        charts=[chart.to_html(**options) for chart in drawn],
-        figures=FIGURES,
+        charts=[chart.to_html(**options) for chart in drawn if chart.data],
+        figures=_figures(outcomes),
         ranked=ranked,
         unfinished=[outcome for outcome in outcomes if outcome.status != "finished"],
         samples=ranked[0].runs[0].summary["samples"] if ranked else [],
@@ -49,7 +56,11 @@ def report_html(
 
 
 def trials_csv(outcomes: Sequence[Outcome]) -> str:
-    measures = [*(f"valid/{figure}" for figure in FIGURES), "best_step", "training_seconds"]
+    measures = [
+        *(f"valid/{figure}" for figure in _figures(outcomes)),
+        "best_step",
+        "training_seconds",
+    ]
     rows = [
         {
             "trial": outcome.trial.name,
@@ -67,6 +78,10 @@ def trials_csv(outcomes: Sequence[Outcome]) -> str:
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
+
+
+def _figures(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in _FIGURES if any(f"valid/{name}" in o.summary for o in outcomes)]
 
 
 def _cell(value: Any) -> Any:

@@ -90,8 +90,7 @@ class Space:
     def trial(self, point: Mapping[str, Any], repeat: int) -> Trial:
         """Its point holds the values as validated, so that 1 and 1.0 are the same trial."""
         own = {key: point[key] for key in self.axes if key != CONFIG_KEY}
-        config = PretrainConfig.parse(
-            self.config.part(PretrainConfig).model_dump(),
+        config = self.config.run(
             self._files.get(point.get(CONFIG_KEY), {}),
             own | {"seed": self.config.seed + repeat, "best_by": self.config.best_by},
         )
@@ -120,7 +119,7 @@ def _parse(text: str) -> tuple[str, list[Any] | Range]:
     try:
         if found := _RANGE.fullmatch(values):
             low, high, log = float(found[2]), float(found[3]), bool(found[1])
-            kind = dict(PretrainConfig.leaves()).get(key)
+            kind = dict(SweepConfig.leaves()).get(key)
             if low < high and (low > 0 or not log):
                 return key, Range(
                     low, high, log, whole=kind is not None and "int" in str(kind.annotation)

@@ -14,15 +14,16 @@ from actwise.cluster import connected
 from actwise.errors import UserError
 from actwise.redaction import redact
 from actwise.shards.format import checksum
-from actwise.shards.options import IngestOptions
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.space import Point, Space, Trial
+from actwise.tasks.options import TaskOptions
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.config import PretrainConfig
+from actwise.training.defaults import with_preset
 from actwise.training.lease import lease
-from actwise.training.preparation import ingested, with_preset
-from actwise.training.run import LOG, SCRATCH, RunRecord, locate, public
+from actwise.training.preparation import ingested
+from actwise.training.run import LOG, SCRATCH, check_settings, locate, public
 from actwise.training.tracker import entry_for
 from actwise.training.watcher import Watcher
 
@@ -63,7 +64,7 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
 
         total = config.seeds * (config.trials if config.search == "optuna" else len(space.points()))
         watcher.say(f"{total} trials, {concurrency(config, widest)} at a time, in {folder}")
-        parent: Entry = entry_for(folder, identity, config, shards)
+        parent: Entry = entry_for(folder, identity, config.run(), shards)
         mirror = Mirror(parent, folder, watcher.say)
         ledger = Ledger(folder, parent, make_trial, total, watcher)
         try:
@@ -80,13 +81,13 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
 
 def _identity(folder: Location, config: SweepConfig) -> str:
     """Record a new sweep, or check that an existing one has the same unswept settings."""
-    settings = config.part(PretrainConfig)
+    settings = config.run()
     if not (folder / RECORD).exists():
         fields = {"identity": uuid.uuid4().hex, "settings": settings.learning()}
         (folder / RECORD).write_record(FORMAT_VERSION, public(fields))
-    record = RunRecord(**(folder / RECORD).read_record(FORMAT_VERSION), shards=[], fingerprints=[])
-    record.check_settings(folder, settings)
-    return record.identity
+    record = (folder / RECORD).read_record(FORMAT_VERSION)
+    check_settings(folder, record["settings"], settings)
+    return str(record["identity"])
 
 
 def _on_shards(
@@ -98,7 +99,8 @@ def _on_shards(
     """
 
     def corpus(config: PretrainConfig) -> str:
-        asked = [config.data, config.backbone, config.part(IngestOptions).model_dump()]
+        deciding = {"data", "backbone", "model", *TaskOptions.model_fields} - {"scorer"}
+        asked = config.model_dump(include=deciding)
         return checksum(redact(json.dumps(asked)).encode())[:8]
 
     shards: dict[str, list[str]] = {}
@@ -116,9 +118,8 @@ def _on_shards(
             )
         local = Path(str(config.backbone)).expanduser()
         backbone = str(local.resolve()) if local.is_dir() else config.backbone
-        return Trial(
-            trial.point,
-            config.model_copy(update={"data": shards[corpus(config)], "backbone": backbone}),
-        )
+        model = config.model and Location.of(config.model).uri
+        placed = {"data": shards[corpus(config)], "backbone": backbone, "model": model}
+        return Trial(trial.point, config.model_copy(update=placed))
 
     return make_trial

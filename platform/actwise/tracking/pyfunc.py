@@ -32,20 +32,15 @@ def log_model(client: MlflowClient, run_id: str, folder: Location) -> str:
 
 class _Responder:
     def __init__(self, path: str) -> None:
-        from actwise.model.spec import TOKENIZER
         from actwise.recipes.stored import load_model
-        from actwise.shards.tokenizer import read_tokenizer
+        from actwise.recipes.task_talking import dialog_model
 
-        self.model = load_model(Location.of(path))
-        self.tokenizer = read_tokenizer(Location.of(path) / TOKENIZER)
+        self.model = dialog_model(load_model(Location.of(path)))
 
     def predict(self, dialogs: Any, params: Any = None) -> list[dict[str, Any]]:
         """`dialogs` is a list of `{"messages": [...]}`, or a data frame with that column."""
-        from actwise.recipes.samples import respond, turns_of
-
         records = dialogs.to_dict("records") if hasattr(dialogs, "to_dict") else dialogs
-        histories = (turns_of(record["messages"], self.tokenizer) for record in records)
-        return [respond(self.model, self.tokenizer, history) for history in histories]
+        return self.model.replies(records)
 
 
 _load_pyfunc = _Responder  # The name that MLflow looks for.

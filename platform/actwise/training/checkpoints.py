@@ -47,8 +47,7 @@ class Checkpoints:
         return [found for folder in self.root.children() if (found := _read(folder))]
 
     def best(self) -> Checkpoint | None:
-        ranked = [found for found in self.published() if found.error is not None]
-        return min(ranked, key=lambda found: found.error or 0.0, default=None)
+        return _best(self.published())
 
     def latest_whole(self, say: Callable[[str], None]) -> Checkpoint | None:
         """The checkpoint to resume from. Damaged later ones are withdrawn."""
@@ -82,7 +81,8 @@ class Checkpoints:
         (folder / RECORD).write_record(FORMAT_VERSION, fields | {"checksum": _digest(fields)})
 
     def prune(self, keep: int) -> None:
-        kept = [found for found in (*self.published()[-keep:], self.best()) if found]
+        published = self.published()
+        kept = [found for found in (*published[-keep:], _best(published)) if found]
         names = {self.folder(found).name for found in kept}
         for folder in self.root.children():
             if folder.name.startswith("step-") and folder.name not in names:
@@ -99,6 +99,11 @@ class Checkpoints:
         say(f"{folder} is damaged, so an earlier state takes its place.")
         (folder / RECORD).remove()
         return None
+
+
+def _best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    ranked = [found for found in checkpoints if found.error is not None]
+    return min(ranked, key=lambda found: found.error or 0.0, default=None)
 
 
 def _read(folder: Location) -> Checkpoint | None:

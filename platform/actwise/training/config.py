@@ -1,4 +1,4 @@
-"""The settings of a pre-training run, and of scoring its model."""
+"""The settings of a run."""
 
 from __future__ import annotations
 
@@ -7,27 +7,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 from pydantic import NonNegativeFloat as Weight
 
-from actwise.settings import Settings, flatten
+from actwise.recipes.catalog import Traits, traits_of
+from actwise.settings import flatten
 from actwise.shards.options import IngestOptions
+from actwise.tasks.options import TaskName, TaskOptions
+from actwise.training import methods
+from actwise.training.methods import LossWeights, Share, TaskLossWeights
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Sources = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
-
-PRESETS: dict[str, dict[str, Any]] = {
-    "tiny": {
-        "backbone": "google/bert_uncased_L-2_H-128_A-2",
-        "batch": 32,
-        "lr": 3e-3,
-        "dropout": 0.1,
-    },
-    "small": {
-        "backbone": "sentence-transformers/all-MiniLM-L6-v2",
-        "batch": 64,
-        "lr": 3e-4,
-        "dropout": 0.1,
-    },
-    "base": {"backbone": "google-bert/bert-base-uncased", "batch": 256, "lr": 1e-4, "dropout": 0.3},
-}
+Figure = Literal["loss", "token_nll", "act_f1", "selection_accuracy", "combined"]
 
 EXECUTION = frozenset(
     {
@@ -39,23 +27,6 @@ EXECUTION = frozenset(
 """Settings of how a run is carried out, not of what it learns. They may change on resume."""
 
 
-class LossWeights(Settings):
-    generation: Weight = 1.0
-    """Weight of next-token prediction on replies. A weight of 0 also removes a loss's cost."""
-    selection: Weight = 1.0
-    """Weight of telling the true reply from a random one."""
-    act: Weight = 10.0
-    """Weight of act prediction on labelled replies, whose loss is a mean over the acts."""
-    kl: Weight = 0.5
-    """Weight of the gated agreement between two dropout views."""
-
-    @model_validator(mode="after")
-    def _trains_something(self) -> Self:
-        if not any(self.model_dump().values()):
-            raise ValueError("At least one loss needs a weight above 0")
-        return self
-
-
 class PretrainConfig(IngestOptions):
     data: Sources = Field(default_factory=list)
     """Shards, or a source to ingest first. Repeat it to mix several. Default: a small sample."""
@@ -63,14 +34,17 @@ class PretrainConfig(IngestOptions):
     """One for each --data: its part of every batch. Default: by size."""
     out: str | None = None
     """The run's folder or URI. Default: a folder under runs/ that is named after the settings."""
-    recipe: Literal["galaxy"] = "galaxy"
-    """The training method."""
+    recipe: str = "galaxy"
+    """galaxy, plato, dialogpt, single-input, multi-input, knowledge, bob, or one of your own."""
     preset: Literal["tiny", "small", "base"] | None = None
-    """Sets the backbone, batch, lr and dropout. Default: base with a GPU, tiny without."""
+    """Sets the backbone and the batch. Default: base with a GPU, tiny without."""
     backbone: str | None = None
-    """The BERT model to start from: a Hugging Face name or a folder."""
-    layout: Literal["turn", "dialog"] = "dialog"
-    """`dialog` serves a dialog's replies in one pass; `turn` is GALAXY's exact layout."""
+    """The BERT or GPT-2 model to start from: a Hugging Face name or a folder."""
+    model: str | None = None
+    """An actwise run to start from instead."""
+    layout: Literal["turn", "dialog", "flat"] | None = None
+    """`dialog`, the default, serves a dialog's replies in one pass. `turn` is GALAXY's exact
+    layout, and `flat` is GPT-2's."""
     steps: PositiveInt | None = None
     """Optimiser steps. Default: three epochs, and at least 150."""
     epochs: PositiveFloat | None = None
@@ -78,7 +52,7 @@ class PretrainConfig(IngestOptions):
     batch: PositiveInt | None = None
     """Examples (predicted replies) per step, over all workers."""
     lr: PositiveFloat | None = None
-    """The peak learning rate."""
+    """The peak learning rate. Default: 3e-3 to 1e-4, by the model's width."""
     warmup: Share = 0.1
     """The share of steps over which the rate rises, before it falls linearly to 0."""
     weight_decay: Weight = 0.0
@@ -104,7 +78,7 @@ class PretrainConfig(IngestOptions):
     """Steps between validations. Default: a quarter of the run, within 50 to 2000."""
     valid_examples: PositiveInt = 2048
     """The most replies that a validation scores."""
-    best_by: Literal["loss", "token_nll", "act_f1", "selection_accuracy"] = "loss"
+    best_by: Figure = "loss"
     """The validation figure that chooses the run's model."""
     experiment: str = "actwise"
     """The MLflow experiment."""
@@ -142,7 +116,29 @@ class PretrainConfig(IngestOptions):
             raise ValueError("--min_workers needs --workers, at least as large.")
         if self.compile and self.zero == 3:
             raise ValueError("--compile does not work with --zero 3. Use a lower stage.")
+        if self.model and self.backbone:
+            raise ValueError("Start from --model or from --backbone, not from both.")
+        if self.traits.for_tasks != self.is_task:
+            command = "finetune" if self.traits.for_tasks else "pretrain"
+            raise ValueError(f"--recipe {self.recipe} belongs to `actwise {command}`.")
+        if self.best_by == "combined" and not self.is_task:
+            raise ValueError("--best_by combined is a task's figure.")
+        if self.zero > (most := self.traits.most_zero):
+            raise ValueError(f"--recipe {self.recipe} works up to --zero {most}.")
         return self
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.recipe)
+
+    @property
+    def is_task(self) -> bool:
+        return False
+
+    @property
+    def labeled_steps(self) -> int:
+        """The length of a first stage on labelled examples alone."""
+        return 0
 
     def error(self, figure: float) -> float:
         """The value of `best_by`, signed so that lower is better."""
@@ -153,14 +149,43 @@ class PretrainConfig(IngestOptions):
         return flatten(self.model_dump(mode="json", exclude=set(EXECUTION)))
 
 
-class EvaluateConfig(IngestOptions):
-    model: str
-    """A run, or one of its model or checkpoint folders."""
-    data: Sources = Field(default_factory=list)
-    """Shards, or a source to ingest first. Default: the run's own data."""
-    split: Literal["train", "valid", "test"] = "valid"
-    """The part of the data to score."""
-    examples: PositiveInt | None = None
-    """The most replies to score. Default: as the run's validation on `valid`, else all."""
-    precision: Literal["fp32", "bf16"] | None = None
-    """Default: the run's."""
+class FinetuneConfig(PretrainConfig, TaskOptions):
+    task: TaskName
+    """The benchmark that --data holds, or `own` for your dialogs with states."""
+    data: Sources
+    """The task's files. Repeat it for several."""
+    recipe: str = "supervised"
+    """supervised; or, to learn from unlabelled dialogs too, jsa, pseudo-label, variational or
+    self-training."""
+    steps: PositiveInt | None = None
+    """Optimiser steps. Default: 25 epochs, and at least 600."""
+    labeled_ratio: Share = 1.0
+    """The share of the training dialogs that keep their states. `supervised` drops the others."""
+    context: Literal["dialog", "markov"] | None = None
+    """What a turn sees: all earlier ones, or the last state and reply. Default: `dialog` for
+    supervised GPT-2, as in UBAR, and else `markov`."""
+    vocabulary: Literal["task", "full"] | None = None
+    """`task` writes only tokens of the training dialogs and entities, which makes a small model
+    several times as fast. Default: `task` up to width 256."""
+    loss: TaskLossWeights = Field(default_factory=TaskLossWeights)
+    jsa: methods.Jsa = Field(default_factory=methods.Jsa)
+    best_by: Figure = "combined"
+    """The validation figure that chooses the run's model."""
+
+    @model_validator(mode="after")
+    def _suits_a_task(self) -> Self:
+        if self.weights:
+            raise ValueError("--weights is for pre-training: a task's files make one set.")
+        if self.traits.infers and (self.context == "dialog" or self.gold.booking):
+            raise ValueError(
+                f"--recipe {self.recipe} needs --context markov and no --gold.booking."
+            )
+        return self
+
+    @property
+    def is_task(self) -> bool:
+        return True
+
+    @property
+    def labeled_steps(self) -> int:
+        return round(self.jsa.supervised_share * (self.steps or 0)) if self.traits.infers else 0

@@ -14,11 +14,13 @@ import torch.nn.functional as F
 from deepspeed import utils as zero_state
 from torch import Tensor, nn
 
-from actwise.recipes.base import Compute, MicroBatch, Recipe
+from actwise.recipes.base import Recipe
 from actwise.recipes.scoring import add_up
+from actwise.recipes.step import Compute, MicroBatch
 from actwise.training.config import PretrainConfig
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_MEMORY = "recipe/"
 Totals = tuple[dict[str, Tensor], dict[str, int]]
 """Sums and counts over all ranks."""
 
@@ -50,8 +52,8 @@ class Engine:
         if self.stage == 3:  # The vocabulary head reads this table outside its own module.
             deepspeed.zero.register_external_parameter(model, model.stack.tokens.weight)
 
-    def update(self, batches: Sequence[MicroBatch], lr: float) -> tuple[Totals, float]:
-        """One optimiser step, and its gradient norm. If that is not finite, nothing changed."""
+    def update(self, batches: Sequence[MicroBatch], lr: float) -> tuple[Totals, dict[str, float]]:
+        """One step, and its gradient norms. If `grad_norm` is not finite, nothing changed."""
         self._engine.train()
         counts, padded = self._agree_on(batches, in_step=self.stage >= 2)
         parts = []
@@ -61,13 +63,18 @@ class Engine:
             scale = 0 if batch is self._idle else self.ranks
             self._engine.backward(self.model.objective(sums, counts) * scale)
             parts.append({name: value.detach() * bool(scale) for name, value in sums.items()})
+        if self.stage < 2:
+            self._complete_gradients()
+        norms = {
+            f"grad_norm/{name}": self._norm(part) for name, part in self.model.watched().items()
+        }
         for group in self._adam.param_groups:
             group["lr"] = lr
         skipped = self._engine.skipped_steps
         self._engine.step()
         applied = self._engine.skipped_steps == skipped
         norm = float(self._engine.get_global_grad_norm()) if applied else math.nan
-        return (self._sum_over_ranks(add_up(parts)), counts), norm
+        return (self._sum_over_ranks(add_up(parts)), counts), {"grad_norm": norm, **norms}
 
     @torch.no_grad()
     def measure(self, batches: Sequence[MicroBatch]) -> Totals:
@@ -84,6 +91,13 @@ class Engine:
         """Each value's maximum over the ranks."""
         return [max(column) for column in zip(*self._from_each_rank(values))]
 
+    def gather(self, value: Any) -> list[Any]:
+        """Each rank's value."""
+        values = [value] * self.ranks
+        if self.ranks > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Copies of the whole weights and Adam moments on rank 0, and nothing on the others."""
         weights: dict[str, Tensor] = {}
@@ -93,7 +107,7 @@ class Engine:
             if self.rank == 0:
                 weights[name] = whole.to("cpu", copy=True)
                 moments |= {f"{name}/{k}": t.to("cpu", copy=True) for k, t in zip(_MOMENTS, rest)}
-        return weights, moments
+        return weights, moments | {_MEMORY + k: t for k, t in self.model.memory().items()}
 
     def restore(self, moments: Mapping[str, Tensor], steps: int) -> None:
         """Set Adam's state. The weights were set before DeepSpeed partitioned them."""
@@ -103,9 +117,24 @@ class Engine:
                 self._set_moment(weight, key, moments[f"{name}/{key}"].to(self.compute.device))
         for state in self._adam.state.values():
             state["step"].fill_(steps)
+        own = (name for name in moments if name.startswith(_MEMORY))
+        self.model.remember({name.removeprefix(_MEMORY): moments[name] for name in own})
 
     def close(self) -> None:
         self._engine.destroy()
+
+    def _complete_gradients(self) -> None:
+        """Every rank must reduce the same dense tensors, whichever parts its batch has run."""
+        for weight in self.model.parameters():
+            gradient = weight.grad
+            weight.grad = torch.zeros_like(weight) if gradient is None else gradient.to_dense()
+
+    def _norm(self, part: nn.Module) -> float:
+        gradients = [weight.grad for weight in part.parameters() if weight.grad is not None]
+        if self.ranks > 1:  # DeepSpeed reduces them only within its step.
+            gradients = [torch.cat([gradient.flatten() for gradient in gradients]) / self.ranks]
+            dist.all_reduce(gradients[0])
+        return float(nn.utils.get_total_norm(gradients))
 
     def _whole(self, weight: nn.Parameter) -> Iterator[Tensor]:
         if self.stage == 0:

@@ -30,13 +30,18 @@ class Job:
 
 
 def mixture(config: PretrainConfig) -> Mixture:
-    assert config.batch
+    assert config.batch and config.layout
+    by_dialog = config.traits.by_dialog
+    if by_dialog is None:
+        is_markov = getattr(config, "context", None) == "markov"
+        by_dialog = LAYOUTS[config.layout].shares_history and not is_markov
     return Mixture(
         batch=config.batch,
         seed=config.seed,
-        whole_dialogs=LAYOUTS[config.layout].shares_history,
+        whole_dialogs=by_dialog,
         labeled_ratio=config.labeled_ratio,
-        labeled_share=config.labeled_share,
+        labeled_share=1 if config.recipe == "supervised" else config.labeled_share,
+        labeled_steps=config.labeled_steps,
         weights=tuple(config.weights),
     )
 

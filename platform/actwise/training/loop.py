@@ -20,10 +20,11 @@ from torch import Tensor
 from actwise.errors import UserError
 from actwise.model.devices import peak_memory_gb
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
-from actwise.recipes.samples import sample_replies
+from actwise.recipes.scoring import sample_replies
 from actwise.recipes.stored import load_model
 from actwise.tracking.metrics import MetricsWriter, Row
 from actwise.training.checkpoints import MODEL_FILES, OPTIMIZER, Checkpoint, Checkpoints
+from actwise.training.config import FinetuneConfig
 from actwise.training.job import Job, Supervisor
 from actwise.training.lease import check_owner
 from actwise.training.run import MODEL
@@ -117,7 +118,7 @@ class _Loop:
         config = self.job.config
         figures = self.worker.validate(config.valid_examples)
         row |= {f"valid/{name}": value for name, value in figures.items()}
-        error = figures[config.best_by]
+        error = figures.get(config.best_by)
         if error is None or not math.isfinite(error):
             return False
         error = config.error(error)
@@ -165,9 +166,10 @@ def _publish_best(
     return {
         "best_step": best.step,
         **{f"valid/{name}": value for name, value in (best.validation or {}).items()},
+        **({"gold": job.config.gold.on()} if isinstance(job.config, FinetuneConfig) else {}),
         "workers": worker.engine.ranks,
         "device": worker.compute.device.type,
         "precision": worker.compute.precision,
         "peak_memory_gb": peak_memory_gb(worker.compute.device),
-        "samples": sample_replies(model, worker.valid, worker.tokenizer),
+        "samples": sample_replies(model, worker.valid),
     }

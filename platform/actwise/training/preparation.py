@@ -1,87 +1,123 @@
-"""From a user's settings to a job: defaults, data, the backbone, and the checks on them."""
+"""From a user's settings to a job: the data, the model's spec, and the checks on them."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-
-from tokenizers import Tokenizer
+import tempfile
 
 from actwise.batches.sampling import Sampler, Split
 from actwise.corpus.sample import SAMPLE
 from actwise.errors import UserError
-from actwise.model import backbone
-from actwise.model.spec import WEIGHTS, ModelSpec
+from actwise.model.spec import TOKENIZER, WEIGHTS, ModelSpec
 from actwise.shards.format import Manifest
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards, verify
-from actwise.shards.tokenizer import fingerprint, load_tokenizer
+from actwise.shards.tokenizer import fingerprint, read_tokenizer
 from actwise.storage import Location
 from actwise.training.checkpoints import Checkpoints
-from actwise.training.config import PRESETS, PretrainConfig
+from actwise.training.config import FinetuneConfig, PretrainConfig
 from actwise.training.data import as_shards, check_fit
 from actwise.training.job import Job, mixture
+from actwise.training.origin import Origin
 from actwise.training.run import SCRATCH
+from actwise.training.task_data import task_shards, task_spec
 from actwise.training.watcher import Watcher
-
-_DEFAULT_EPOCHS, _FEWEST_STEPS = 3, 150
-
-
-def with_preset(config: PretrainConfig, default: str) -> PretrainConfig:
-    config = config.with_defaults({"preset": default})
-    return config.with_defaults(PRESETS[str(config.preset)])
 
 
 def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) -> Job:
-    assert config.backbone and config.batch
-    shape = backbone.read_shape(config.backbone)
-    tokenizer = load_tokenizer(config.backbone)
-    vocabulary = fingerprint(tokenizer)
-    folders = ingested(config, run, watcher)
-    acts = Manifest.read(folders[0]).acts
-    check_fit(folders, config.backbone, vocabulary, acts)
-
+    origin = Origin(config)
+    folders = ingested(config, run, watcher, origin)
+    acts, is_task = Manifest.read(folders[0]).acts, isinstance(config, FinetuneConfig)
+    if is_task:
+        _check_task_fit(folders[0], origin)
+    else:
+        expected = origin.spec.acts if origin.spec else acts
+        check_fit(folders, origin.name, fingerprint(origin.tokenizer), expected)
     for folder in folders:
         if folder.is_local:  # Remote shards are checked as they are copied.
             verify(folder)
     shards = Shards(folders)
-    train, valid = Sampler(shards, mixture(config)).split, Split(shards, "valid")
+    train, valid = Split(shards, "train", config.labeled_ratio, config.seed), Split(shards, "valid")
     if config.best_by == "act_f1" and not valid.pool(labeled=True).size:
         raise UserError("--best_by act_f1 needs labelled validation replies, and there are none.")
     examples, labeled = train.everything.size, int(train.labeled_replies[train.among].sum())
-    steps = math.ceil((config.epochs or _DEFAULT_EPOCHS) * examples / config.batch)
-    steps = config.steps or (steps if config.epochs else max(steps, _FEWEST_STEPS))
-    config = config.with_defaults({"steps": steps, "valid_every": min(max(steps // 4, 50), 2000)})
+    if is_task and not labeled:
+        raise UserError("Fine-tuning needs some dialogs with states. Raise --labeled_ratio.")
+    config = _with_length(config, labeled if config.recipe == "supervised" else examples)
+    Sampler(shards, mixture(config))
     watcher.say(
-        f"{examples:,} training examples, {labeled:,} of them labelled. {steps:,} steps of "
-        f"{config.batch} from {config.backbone}, in the {config.layout} layout."
+        f"{examples:,} training examples, {labeled:,} of them labelled. {config.steps:,} steps of "
+        f"{config.batch} from {origin.name}, in the {config.layout} layout."
     )
-    if not labeled and config.loss.kl:
+    if not labeled and config.loss.kl and config.recipe == "galaxy":
         watcher.say("Without labels the KL term teaches nothing. `--loss.kl 0` would train faster.")
-    bos, eos = _markers(tokenizer, str(config.backbone))
-    spec = ModelSpec(config.recipe, config.layout, shape, acts, bos, eos, vocabulary)
+    spec = _spec(config, origin, acts)
+    if isinstance(config, FinetuneConfig):
+        spec = task_spec(spec, config, folders[0], train)
     return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner)
 
 
-def ingested(config: PretrainConfig, run: Location, watcher: Watcher) -> list[Location]:
+def ingested(
+    config: PretrainConfig, run: Location, watcher: Watcher, origin: Origin | None = None
+) -> list[Location]:
+    origin = origin or Origin(config)
+    if isinstance(config, FinetuneConfig):
+        return [task_shards(config, origin, run, watcher)]
     if not config.data:
         watcher.say(
             "No --data was given, so this uses a small model-written sample. For real dialogs:\n"
             "  actwise pretrain --data my_dialogs.jsonl    (or a public corpus: --data sgd)"
         )
-    options = config.with_defaults({"tokenizer": config.backbone}).part(IngestOptions)
-    return as_shards(config.data or [str(SAMPLE)], options, run, watcher, bool(config.weights))
+    with tempfile.TemporaryDirectory() as copy:
+        if origin.folder:  # It may be remote.
+            (origin.folder / TOKENIZER).copy_to(Location.of(copy) / TOKENIZER)
+        tokenizer = copy if origin.folder else origin.name
+        options = config.with_defaults({"tokenizer": tokenizer}).part(IngestOptions)
+        return as_shards(config.data or [str(SAMPLE)], options, run, watcher, bool(config.weights))
 
 
 def stage_backbone(job: Job) -> None:
     """Only the driver fetches the weights. Workers read them from the run, on any node."""
     if not (Checkpoints(job.run).published() and job.backbone_weights.exists()):
-        Location.of(backbone.fetch(str(job.config.backbone), WEIGHTS)).copy_to(job.backbone_weights)
+        Origin(job.config).weights().copy_to(job.backbone_weights)
 
 
-def _markers(tokenizer: Tokenizer, name: str) -> tuple[int, int]:
-    """The ids that open and close a turn: two that no text is ever tokenized into."""
-    names = ("[unused0]", "[unused1]", "[unused2]", "[MASK]", "[SEP]")
-    ids = [found for token in names if (found := tokenizer.token_to_id(token)) is not None]
-    if len(ids) < 2:
-        raise UserError(f"The tokenizer of {name} needs two of the tokens {', '.join(names)}.")
-    return ids[0], ids[1]
+def _with_length(config: PretrainConfig, examples: int) -> PretrainConfig:
+    assert config.batch
+    epochs, fewest, validations = (
+        (25, 600, 8) if isinstance(config, FinetuneConfig) else (3, 150, 4)
+    )
+    steps = math.ceil((config.epochs or epochs) * examples / config.batch)
+    steps = config.steps or (steps if config.epochs else max(steps, fewest))
+    every = min(max(steps // validations, 50), 2000)
+    return config.with_defaults({"steps": steps, "valid_every": every})
+
+
+def _spec(config: PretrainConfig, origin: Origin, acts: list[str]) -> ModelSpec:
+    traits, shape, layout = config.traits, origin.shape, str(config.layout)
+    limits = traits.limits
+    if layout == "flat":  # Positions run through a window and its reply.
+        window = min(limits.window, shape.positions - limits.utterance - 2)
+        limits = dataclasses.replace(limits, window=window, carried=min(limits.carried, window))
+    if min(limits.window, shape.positions) <= limits.utterance:
+        raise UserError(f"{origin.name} has {shape.positions} positions, too few for this recipe.")
+    return ModelSpec(
+        config.recipe,
+        layout,
+        dataclasses.replace(shape, vocabulary=shape.vocabulary + traits.markers),
+        acts,
+        *origin.markers(),
+        fingerprint(origin.tokenizer),
+        limits,
+        {"selects": config.loss.selection > 0}
+        | (getattr(config, traits.options).model_dump() if traits.options else {}),
+    )
+
+
+def _check_task_fit(folder: Location, origin: Origin) -> None:
+    ours, theirs = read_tokenizer(folder / TOKENIZER).get_vocab(), origin.tokenizer.get_vocab()
+    if not theirs.items() <= ours.items():
+        raise UserError(
+            f"{folder} was made for another tokenizer. Give --data the task's own files."
+        )

@@ -1,4 +1,4 @@
-"""The pre-training job, from settings to summary."""
+"""The job of pre-training or fine-tuning, from settings to summary."""
 
 from __future__ import annotations
 
@@ -12,10 +12,20 @@ from actwise.tracking.gauges import Gauges
 from actwise.tracking.metrics import MetricsReader
 from actwise.tracking.mirror import Mirror
 from actwise.training.config import PretrainConfig
+from actwise.training.defaults import with_preset
 from actwise.training.job import Job
 from actwise.training.lease import lease
-from actwise.training.preparation import prepare, stage_backbone, with_preset
-from actwise.training.run import FORMAT_VERSION, LOG, SCRATCH, SUMMARY, RunRecord, locate, pace
+from actwise.training.preparation import prepare, stage_backbone
+from actwise.training.run import (
+    FORMAT_VERSION,
+    LOG,
+    SCRATCH,
+    SUMMARY,
+    RunRecord,
+    check_settings,
+    locate,
+    pace,
+)
 from actwise.training.tracker import conclude, entry_for
 from actwise.training.watcher import Watcher
 
@@ -64,7 +74,7 @@ def recorded(job: Job) -> RunRecord:
     """Record a new run, or check that an existing one is being resumed as it was started."""
     fingerprints = [Manifest.read(folder).fingerprint for folder in job.shards]
     if record := RunRecord.read(job.run):
-        record.check_settings(job.run, job.config)
+        check_settings(job.run, record.settings, job.config)
         record.check_data(job.run, job.shards, fingerprints)
     return record or RunRecord.start(job.run, job.config, job.shards, fingerprints)
 

@@ -52,19 +52,6 @@ class RunRecord:
         """Shards within the run are named relative to it, so that it can be moved."""
         return [Location.of(name) if "/" in name else run / name for name in self.shards]
 
-    def check_settings(self, run: Location, config: PretrainConfig) -> None:
-        """The data may move: it is compared by content, not by path."""
-        changes = [
-            f"--{name} was {self.settings[name]!r} and is now {value!r}"
-            for name, value in public(config.learning()).items()
-            if name != "data" and self.settings.get(name, value) != value
-        ]
-        if changes:
-            raise UserError(
-                f"{run} was started with other settings: {'; '.join(changes)}. "
-                "Give the same ones to resume it, or choose another --out."
-            )
-
     def check_data(self, run: Location, shards: list[Location], fingerprints: list[str]) -> None:
         if fingerprints != self.fingerprints:
             raise UserError(
@@ -72,6 +59,20 @@ class RunRecord:
                 f"{'+'.join(self.fingerprints)}, not {', '.join(map(str, shards))} with "
                 f"{'+'.join(fingerprints)}. Give the same data, or choose another --out."
             )
+
+
+def check_settings(run: Location, before: dict[str, Any], config: PretrainConfig) -> None:
+    """The data may move: it is compared by content, not by path."""
+    changes = [
+        f"--{name} was {before[name]!r} and is now {value!r}"
+        for name, value in public(config.learning()).items()
+        if name not in ("data", "db") and before.get(name, value) != value
+    ]
+    if changes:
+        raise UserError(
+            f"{run} was started with other settings: {'; '.join(changes)}. "
+            "Give the same ones to resume it, or choose another --out."
+        )
 
 
 def locate(config: PretrainConfig, kind: str | None = None, record: str = RECORD) -> Location:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -11,18 +12,23 @@ from typing import Any
 import torch
 
 from actwise.batches.hashing import mix
+from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Sampler, Split
-from actwise.model.bert import load_bert
 from actwise.model.devices import ceiling_flops, peak_memory_gb
 from actwise.model.spec import TOKENIZER, WEIGHTS
-from actwise.recipes.base import Method, MicroBatch
+from actwise.recipes.base import Recipe
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.scoring import figures, held_out_batches
-from actwise.recipes.stored import RECIPES, read_tensors
+from actwise.recipes.step import Method, MicroBatch, Step
+from actwise.recipes.stored import read_tensors
+from actwise.recipes.supervised import Supervised
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
+from actwise.tasks.corpus import Corpus
 from actwise.tracking.metrics import Row
+from actwise.training import task_scoring
 from actwise.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
+from actwise.training.config import FinetuneConfig
 from actwise.training.engine import Engine
 from actwise.training.job import Job, Supervisor, mixture
 
@@ -37,19 +43,19 @@ class Worker:
         shards = Shards(job.shards)
         self.sampler = Sampler(shards, mixture(config))
         self.valid = Split(shards, "valid")
-        self.tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
+        tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
 
         torch.manual_seed(config.seed)
         weights, dropout = config.loss.model_dump(), config.dropout or 0.0
         method = Method(weights, dropout, config.gate, config.pseudo_labels_after)
-        model = self.model = RECIPES[config.recipe](job.spec, method)
+        model: Recipe = config.traits.load()(job.spec, method, tokenizer)
+        self.model = model
         folder = start and Checkpoints(job.run).folder(start)
         if folder:
             model.load_state_dict(read_tensors(folder / WEIGHTS))
         else:
-            stored = read_tensors(job.backbone_weights)
-            load_bert(model.stack, stored, self.tokenizer.token_to_id("[CLS]") or 0)
-        model.register_forward_pre_hook(lambda *_: supervisor.alive())
+            model.start_from(read_tensors(job.backbone_weights))
+        model.stack.register_forward_pre_hook(lambda *_: supervisor.alive())
         worth_it = device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and config.zero < 3
         if worth_it if config.compile is None else config.compile:
             model.stack.compile_layers()
@@ -70,20 +76,26 @@ class Worker:
             upcoming = loader.submit(self._load, first)
             for step in range(first, self.job.steps + 1):
                 began = time.perf_counter()
-                batches = upcoming.result()
+                loaded = upcoming.result()
                 waited = time.perf_counter() - began
                 upcoming = loader.submit(self._load, step + 1)
+                batches, found = (
+                    self._explore(loaded, step) if self.model.explores else (loaded, {})
+                )
                 torch.manual_seed(int(mix(step, config.seed, engine.rank)[0]))
                 lr = self.learning_rate(step)
-                (sums, counts), norm = engine.update(batches, lr)
+                (sums, counts), norms = engine.update(batches, lr)
                 seconds = time.perf_counter() - began
-                means = {name: float(sums[name]) / counts[name] for name in sums if counts[name]}
+                means = {
+                    name: float(sums[name]) / counts[name] for name in sums if counts.get(name)
+                }
                 yield {
                     "step": step,
                     "loss": float(self.model.objective(sums, counts)),
                     **{f"loss/{name}": means.pop(name, 0.0) for name in self.model.losses},
                     **means,
-                    "grad_norm": norm,
+                    **found,
+                    **norms,
                     "lr": lr,
                     "examples": counts["examples"],
                     "seconds": seconds,
@@ -98,6 +110,8 @@ class Worker:
         """Linear up, then linear down. Neither the first step nor the last is wasted at 0."""
         config, steps = self.job.config, self.job.steps
         assert config.lr
+        if first := config.labeled_steps:  # Each stage has a schedule of its own.
+            step, steps = (step, first) if step <= first else (step - first, steps - first)
         warmup = max(1, math.ceil(config.warmup * steps))
         return config.lr * min(step / warmup, (steps + 1 - step) / (steps + 1 - warmup))
 
@@ -106,16 +120,36 @@ class Worker:
         batches = held_out_batches(
             self.model, self.valid, examples, self.compute, engine.rank, engine.ranks
         )
-        return figures(self.model, *engine.measure(list(batches)))
+        found = figures(self.model, *engine.measure(list(batches)))
+        if isinstance(config := self.job.config, FinetuneConfig):
+            assert isinstance(self.model, Supervised)
+            ranks = engine.rank, engine.ranks, engine.gather
+            with self.compute.autocast():
+                found |= task_scoring.validate(self.model, self._task, examples, config, *ranks)
+        return found
 
-    def _load(self, step: int) -> list[MicroBatch]:
+    @functools.cached_property
+    def _task(self) -> Corpus:
+        return Corpus.stored(self.job.shards[0])
+
+    def _load(self, step: int) -> list[Any]:
+        """Micro-batches, or the excerpts alone where they must wait for the current weights."""
         split, engine = self.sampler.split, self.engine
         picks = self.sampler.picks(step)
-        mine = split.share(picks, engine.rank, engine.ranks, self.model.layout.shares_history)
-        draw = step if self.model.views(training=True).selection else None
-        return self.model.micro_batches(
-            split.read(mine, draw), self.compute, progress=step / self.job.steps
-        )
+        mine = split.share(picks, engine.rank, engine.ranks, self.sampler.mixture.whole_dialogs)
+        excerpts = split.read(mine, step if self.model.views(training=True).selection else None)
+        return excerpts if self.model.explores else self._packed(excerpts, step)
+
+    def _explore(self, excerpts: list[Excerpt], step: int) -> tuple[list[MicroBatch], Row]:
+        seed = int(mix(step, self.job.config.seed)[0] >> 32)
+        with self.compute.autocast():
+            excerpts, found = self.model.eval().explore(
+                excerpts, Step(step, step / self.job.steps, seed, self.engine.gather)
+            )
+        return self._packed(excerpts, step), found
+
+    def _packed(self, excerpts: list[Excerpt], step: int) -> list[MicroBatch]:
+        return self.model.micro_batches(excerpts, self.compute, progress=step / self.job.steps)
 
     def _use_device(self) -> None:
         if self.compute.device.type == "cuda":  # Or pinning would open a context on card 0.

@@ -1,0 +1,57 @@
+"""Talk to a trained model. An empty line starts a new dialog, and Ctrl-D leaves."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from actwise.settings import Settings
+from actwise.training.using import Decode
+
+if TYPE_CHECKING:
+    from actwise.cli.terminal import Terminal
+
+
+class Config(Settings):
+    model: str
+    """A run, or one of its model or checkpoint folders."""
+    decode: Decode = Field(default_factory=Decode)
+
+
+def run(config: Config, terminal: Terminal) -> dict[str, Any]:
+    from actwise.training.models import load
+
+    model = load(config.model)
+    if sys.stdin.isatty():
+        terminal.say("An empty line starts a new dialog, and Ctrl-D leaves.")
+    dialogs: list[list[dict[str, Any]]] = [[]]
+    while (line := terminal.ask("> ")) is not None:
+        if not line.strip():
+            dialogs.append([])
+            continue
+        messages = dialogs[-1]
+        messages.append({"role": "user", "content": line.strip()})
+        messages.append(model.reply(messages, **config.decode.given()))
+        terminal.answer(_shown(messages[-1]))
+    return {"dialogs": [{"messages": messages} for messages in dialogs if messages]}
+
+
+def show(result: dict[str, Any], terminal: Terminal) -> None:
+    """Each reply has been shown as it came."""
+
+
+def _shown(message: dict[str, Any]) -> str:
+    lines = [message["content"]]
+    if message["acts"]:
+        lines.append(f"  acts: {', '.join(message['acts'])}")
+    for domain, slots in message.get("state", {}).items():
+        lines.append(f"  state: {domain}: {', '.join(f'{s}={v}' for s, v in slots.items())}")
+    if (matches := message.get("matches")) is not None:
+        names = [
+            entity.get("name") or next(iter(entity.values())) for entity in message["entities"]
+        ]
+        more = ", ..." if matches > len(names) else ""
+        lines.append(f"  matches: {matches}" + (f" ({', '.join(names)}{more})" if names else ""))
+    return "\n".join(lines)

@@ -1,0 +1,122 @@
+"""A trained model in use: chat messages in; replies, acts and rankings out."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from actwise.batches.layouts import Excerpt, Views
+from actwise.errors import UserError
+from actwise.recipes.base import REPLIES, Recipe, unwritten, with_reply
+from actwise.recipes.step import Compute
+from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
+
+Message = dict[str, Any]
+Messages = Sequence[Mapping[str, Any]]
+Dialog = str | Sequence[str] | Messages | Mapping[str, Any]
+"""Chat messages; texts that take turns and end with the user's; or a record with `messages`."""
+
+_SPEAKERS = {"assistant": ASSISTANT, "user": USER}
+
+
+class DialogModel:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe.eval()
+
+    def reply(self, dialog: Dialog, **decoding: Any) -> Message:
+        """The assistant's next message, ready to be appended. See `Decoding` for the keywords."""
+        return self.replies([dialog], **decoding)[0]
+
+    @torch.no_grad()
+    def replies(self, dialogs: Sequence[Dialog], **decoding: Any) -> list[Message]:
+        """Much faster than one at a time."""
+        return self.answers(self._excerpts(dialogs), **decoding)
+
+    @torch.no_grad()
+    def acts(self, dialog: Dialog) -> dict[str, float]:
+        """The probability of each act in the next reply, likeliest first."""
+        (chances,) = self._acts(self._excerpts([dialog]))
+        return chances
+
+    @torch.no_grad()
+    def rank(self, dialog: Dialog, candidates: Sequence[str]) -> list[tuple[str, float]]:
+        """The candidates for the next reply with their scores, best first."""
+        if not candidates:
+            return []
+        scores = self.recipe.fit(self._with_replies(dialog, candidates)).tolist()
+        return sorted(zip(candidates, scores), key=lambda pair: -pair[1])
+
+    @torch.no_grad()
+    def logits(self, dialog: Dialog, reply: str) -> Tensor:
+        """[tokens, vocabulary]: the predictions for each token of a reply, and for its end."""
+        recipe = self.recipe
+        pieces = recipe.pieces_of(self._with_replies(dialog, [reply]), REPLIES)
+        return recipe.logits(recipe.collate(pieces, REPLIES, Compute(recipe.device), 1.0))
+
+    def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
+        recipe = self.recipe
+        written = recipe.respond(excerpts, dataclasses.replace(recipe.decoding, **decoding))
+        return [
+            {
+                "role": "assistant",
+                "content": recipe.text(tokens),
+                "acts": [act for act, chance in chances.items() if chance > 0.5],
+            }
+            for tokens, chances in zip(written, self._acts(excerpts))
+        ]
+
+    def _acts(self, excerpts: Sequence[Excerpt]) -> list[dict[str, float]]:
+        recipe, views = self.recipe, Views(reply=False)
+        if not (excerpts and recipe.views(training=False).act):
+            return [{} for _ in excerpts]
+        logits = recipe.act_logits(
+            recipe.read(recipe.pieces_of(list(map(unwritten, excerpts)), views))
+        )
+        return [
+            dict(sorted(zip(recipe.spec.acts, row), key=lambda pair: -pair[1]))
+            for row in logits.sigmoid().tolist()
+        ]
+
+    def _with_replies(self, dialog: Dialog, replies: Sequence[str]) -> list[Excerpt]:
+        (excerpt,) = self._excerpts([dialog])
+        return [with_reply(excerpt, self._encode(reply)) for reply in replies]
+
+    def _excerpts(self, dialogs: Sequence[Dialog]) -> list[Excerpt]:
+        """As ingest stores a dialog, and then the reply that is to come."""
+        excerpts = []
+        for number, dialog in enumerate(dialogs):
+            turns = [
+                Turn(self._encode(turn["content"]), speaker, at > 0 and speaker == ASSISTANT)
+                for at, turn in enumerate(spoken(dialog))
+                for speaker in [_SPEAKERS[turn["role"]]]
+            ]
+            reply = Turn(turns[0].tokens[:0], ASSISTANT, True)
+            excerpts.append(Excerpt([*turns, reply], [len(turns)], {}, number))
+        return excerpts
+
+    def _encode(self, text: str) -> Ints:
+        assert self.recipe.tokenizer
+        return np.array(self.recipe.tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+
+
+def spoken(dialog: Dialog) -> list[Message]:
+    """The speech alone, with one message for each run of a speaker."""
+    given: Any = dialog["messages"] if isinstance(dialog, Mapping) else dialog
+    given = [given] if isinstance(given, str) else list(given)
+    messages = [
+        {"role": ("assistant", "user")[(len(given) - at) % 2], "content": message}
+        if isinstance(message, str)
+        else {**message, "role": message["role"].lower()}
+        for at, message in enumerate(given)
+    ]
+    speech = (m for m in messages if m["role"] in _SPEAKERS and (m.get("content") or "").strip())
+    runs = [list(run) for _, run in itertools.groupby(speech, lambda message: message["role"])]
+    if not runs:
+        raise UserError("A dialog needs at least one message with the role user or assistant.")
+    return [run[-1] | {"content": " ".join(m["content"].strip() for m in run)} for run in runs]

@@ -1,0 +1,92 @@
+"""A task model in use: its messages also carry the state and what the look-up found."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from actwise.batches.layouts import Excerpt
+from actwise.errors import UserError
+from actwise.recipes.base import Recipe, with_reply
+from actwise.recipes.conducting import as_tokens, infer, read_answer
+from actwise.recipes.supervised import Supervised
+from actwise.recipes.talking import Dialog, DialogModel, Message, spoken
+from actwise.shards.turn import ASSISTANT, USER, Turn
+from actwise.tasks.dialogs import Act, Exchange, TaskDialog
+from actwise.tasks.text import tidy
+
+_SHOWN_ENTITIES = 5
+
+
+def dialog_model(recipe: Recipe) -> DialogModel:
+    return TaskModel(recipe) if isinstance(recipe, Supervised) else DialogModel(recipe)
+
+
+class TaskModel(DialogModel):
+    recipe: Supervised
+
+    def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
+        recipe, domain = self.recipe, self.recipe.codec.domain
+        written = recipe.respond(excerpts, dataclasses.replace(recipe.decoding, **decoding))
+        messages = []
+        for excerpt, tokens in zip(excerpts, written):
+            answer = read_answer(recipe, "", tokens)
+            state = answer.state or {}
+            active = recipe.active(excerpt.turns[: excerpt.replies[-1]], state)
+            found = domain.matches(active, state)
+            messages.append(
+                {
+                    "role": "assistant",
+                    "content": domain.fill(answer.reply, active, state),
+                    "acts": list(dict.fromkeys(act.name for act in answer.acts)),
+                    "state": state,
+                    "matches": None if found is None else len(found),
+                    "entities": (found or [])[:_SHOWN_ENTITIES],
+                    "template": answer.reply,
+                    "plan": [list(act) for act in answer.acts],
+                }
+            )
+        return messages
+
+    def _with_replies(self, dialog: Dialog, replies: Sequence[str]) -> list[Excerpt]:
+        """Each follows the model's own state and acts."""
+        recipe, codec = self.recipe, self.recipe.codec
+        (excerpt,) = self._excerpts([dialog])
+        spans = codec.split(recipe.respond([excerpt], recipe.decoding)[0])
+        said = (codec.encode(Exchange("", codec.domain.delexicalize(text)), "") for text in replies)
+        return [with_reply(excerpt, codec.join(spans._replace(reply=s.reply))) for s in said]
+
+    def _excerpts(self, dialogs: Sequence[Dialog]) -> list[Excerpt]:
+        """The states of earlier turns are inferred, unless their messages are the model's own."""
+        histories = [TaskDialog("", self._exchanges(dialog)) for dialog in dialogs]
+        earlier = [TaskDialog("", history.exchanges[:-1]) for history in histories]
+        unknown = [dialog for dialog in earlier if not dialog.is_labeled]
+        for dialog, exchanges in zip(unknown, infer(self.recipe, unknown)):
+            dialog.exchanges = exchanges
+        excerpts = []
+        for number, (dialog, history) in enumerate(zip(earlier, histories)):
+            turns: list[Turn] = []
+            for exchange in [*dialog.exchanges, history.exchanges[-1]]:
+                turns.append(Turn(self._encode(exchange.user), USER))
+                turns.append(
+                    Turn(np.array(as_tokens(self.recipe, turns, exchange)), ASSISTANT, True)
+                )
+            excerpts.append(Excerpt(turns, [len(turns) - 1], {}, number))
+        return excerpts
+
+    def _exchanges(self, dialog: Dialog) -> list[Exchange]:
+        messages = spoken(dialog)
+        if messages[-1]["role"] != "user":
+            raise UserError("A task model answers the user, so the dialog must end with the user.")
+        messages = messages[messages[0]["role"] != "user" :]
+        exchanges = [Exchange(tidy(message["content"])) for message in messages[::2]]
+        for exchange, answer in zip(exchanges, messages[1::2]):
+            if "template" in answer:
+                exchange.reply, exchange.state = answer["template"], answer["state"]
+                exchange.acts = [Act(*act) for act in answer["plan"]]
+            else:
+                exchange.reply = self.recipe.codec.domain.delexicalize(answer["content"])
+        return exchanges

@@ -1,0 +1,18 @@
+"""One stored turn of a dialog."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+ASSISTANT, USER = 0, 1
+"""Speaker codes. In a chat between peers, speakers are numbered as they first speak."""
+
+
+class Turn(NamedTuple):
+    tokens: Ints
+    speaker: int
+    is_reply: bool = False
+    acts: Sequence[int] = ()

@@ -1,0 +1,1 @@
+"""Task-oriented dialogs: their files, spans, databases and scorers."""

@@ -1,0 +1,72 @@
+"""Task-oriented dialogs, as read from a corpus or as a model conducts them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+State = dict[str, dict[str, str]]
+"""What the user wants so far: domain → slot → value."""
+DONT_CARE = "dontcare"
+
+
+class Act(NamedTuple):
+    domain: str
+    """Empty in a task of one domain."""
+    name: str
+    slots: list[str]
+
+
+@dataclass
+class Exchange:
+    """A user's turn, and the system's answer to it."""
+
+    user: str
+    reply: str = ""
+    """Delexicalised: `[value_name] is in the [value_area]`."""
+    state: State | None = None
+    """None where it is not labelled."""
+    acts: list[Act] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
+    """The acts in the corpus's own names, for the act head."""
+    domains: list[str] = field(default_factory=list)
+    """What the turn is about."""
+    booking: str = "nores"
+    """Or `success` or `fail`, where the system tried to book."""
+    booked: list[str] = field(default_factory=list)
+    """The domains with a booking so far."""
+    said: tuple[str, str] = ("", "")
+    """Both sides' words, as they were written."""
+
+
+class Goal(NamedTuple):
+    constraints: dict[str, str]
+    requests: list[str]
+
+
+@dataclass
+class TaskDialog:
+    id: str
+    exchanges: list[Exchange]
+    split: str = "train"
+    goal: dict[str, Goal] = field(default_factory=dict)
+
+    @property
+    def is_labeled(self) -> bool:
+        return all(exchange.state is not None for exchange in self.exchanges)
+
+
+def active_domains(states: list[State]) -> list[str]:
+    """The domain of each turn, from how the state changed. It is empty before any change."""
+    active, domains = "", []
+    before: State = {}
+    changed_before: list[str] = []
+    for state in states:
+        changed = [d for d, slots in state.items() if slots.items() - before.get(d, {}).items()]
+        if changed and active not in changed:
+            active = max(changed, key=lambda domain: len(state[domain]))
+        elif not changed and len(changed_before) > 1:
+            active = next((d for d in changed_before if d in state and d != active), active)
+        domains.append(active)
+        before, changed_before = state, changed
+    return domains

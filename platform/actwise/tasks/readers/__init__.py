@@ -1,0 +1,1 @@
+"""One module for each task: its files become dialogs and a domain."""

@@ -1,0 +1,1 @@
+"""The published ways to score a task-oriented system."""

@@ -1,0 +1,48 @@
+"""What a run starts from: a Transformers backbone, or another run's model."""
+
+from __future__ import annotations
+
+import functools
+
+from tokenizers import Tokenizer
+
+from actwise.errors import UserError
+from actwise.model import backbone
+from actwise.model.spec import TOKENIZER, WEIGHTS
+from actwise.shards.tokenizer import load_tokenizer, read_tokenizer
+from actwise.storage import Location
+from actwise.training.config import PretrainConfig
+from actwise.training.models import model_folder, read_spec
+
+_MARKERS = ("[unused0]", "[unused1]", "[unused2]", "[MASK]", "[SEP]")
+
+
+class Origin:
+    def __init__(self, config: PretrainConfig) -> None:
+        self.folder = model_folder(config.model) if config.model else None
+        self.name = str(self.folder or config.backbone)
+        self.spec = read_spec(self.folder) if self.folder else None
+        self.shape = self.spec.shape if self.spec else backbone.read_shape(self.name)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return read_tokenizer(self.folder / TOKENIZER) if self.folder else load_tokenizer(self.name)
+
+    def weights(self) -> Location:
+        return (
+            self.folder / WEIGHTS
+            if self.folder
+            else Location.of(backbone.fetch(self.name, WEIGHTS))
+        )
+
+    def markers(self) -> tuple[int, int]:
+        """The ids that open and close a turn, which no text is ever tokenized into."""
+        if self.spec:
+            return self.spec.bos, self.spec.eos
+        names = ("<|endoftext|>",) * 2 if self.shape.family == "gpt2" else _MARKERS
+        ids = [found for name in names if (found := self.tokenizer.token_to_id(name)) is not None]
+        if len(ids) < 2:
+            raise UserError(
+                f"The tokenizer of {self.name} needs the tokens {', '.join(names[:2])}."
+            )
+        return ids[0], ids[1]

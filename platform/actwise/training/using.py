@@ -1,0 +1,76 @@
+"""The settings of the commands that use a trained model."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from actwise.corpus.options import CorpusOptions
+from actwise.settings import Settings
+from actwise.tasks.options import TaskOptions
+from actwise.training.config import Sources
+
+
+class Decode(Settings):
+    """Each defaults to the recipe's own choice."""
+
+    beams: Annotated[int, Field(ge=1, le=256)] | None = None
+    """The width of a beam search."""
+    temperature: NonNegativeFloat | None = None
+    """Sample at this temperature. 0 takes the likeliest token."""
+    top_k: NonNegativeInt | None = None
+    """Sample among so many likeliest tokens."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Sample among the likeliest tokens that make up this probability."""
+    repetition_penalty: PositiveFloat | None = None
+    """Above 1, tokens that the reply already has become less likely."""
+    no_repeat_ngram: NonNegativeInt | None = None
+    """No run of so many tokens comes twice in a reply."""
+    min_tokens: NonNegativeInt | None = None
+    """The shortest reply."""
+    max_tokens: PositiveInt | None = None
+    """The longest reply."""
+    length_penalty: NonNegativeFloat | None = None
+    """Above 0, a beam search prefers longer replies."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """Decides the samples."""
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+
+class EvaluateConfig(TaskOptions):
+    model: str
+    """A run, or one of its model or checkpoint folders."""
+    data: Sources = Field(default_factory=list)
+    """Shards, or a source to ingest first. Default: the run's own data."""
+    split: Literal["train", "valid", "test"] | None = None
+    """The part of the data to score. Default: test for a task that has one, and else valid."""
+    examples: PositiveInt | None = None
+    """The most replies to score. Default: as the run's validation on `valid`, else all."""
+    precision: Literal["fp32", "bf16"] | None = None
+    """Default: the run's."""
+    decode: Decode = Field(default_factory=Decode)
+    out: str | None = None
+    """Where the replies go. Default for a task: predictions-SPLIT.json in the run."""
+    workers: PositiveInt = 1
+    """Above 1, decoding is spread over a Ray cluster."""
+
+
+class ScoreConfig(TaskOptions):
+    predictions: str
+    """A JSON file that maps each dialog's id to its turns' `response` and `state`."""
+    data: Sources
+    """The task's own files."""
+    split: Literal["train", "valid", "test"] = "test"
+    """The dialogs that the predictions are for."""
+
+
+class LabelConfig(CorpusOptions):
+    model: str
+    """A fine-tuned run. One with an inference model, as `jsa` trains, also reads the replies."""
+    data: Sources
+    """Your dialogs, as chat messages or a table of turns."""
+    out: str
+    """The JSON Lines file to write."""
