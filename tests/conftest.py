@@ -46,3 +46,29 @@ def toy_settings(cluster, bert, corpus, tmp_path_factory):
     shards = tmp_path_factory.mktemp("toy") / "shards"
     ingest([corpus], str(shards), IngestOptions(tokenizer=bert))
     return {"data": str(shards), "backbone": bert, "batch": 8, "steps": 6, "precision": "fp32"}
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """The settings that name a small domain of one's own."""
+    from tests import shop
+
+    return shop.write(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory, corpus, shop):
+    from tests import jobs
+
+    return jobs.write_gpt2(tmp_path_factory.mktemp("gpt2"), [corpus, shop["data"]])
+
+
+@pytest.fixture(scope="session")
+def shop_run(tmp_path_factory, bert, shop):
+    """A run that has learned the shop."""
+    from tests import jobs
+
+    run = tmp_path_factory.mktemp("shop-run")
+    learning = {"steps": 300, "valid_every": 300, "batch": 16, "lr": 6e-3, "dropout": 0}
+    jobs.train_here(run, shop, learning, {"backbone": bert, "precision": "fp32"})
+    return run

@@ -17,6 +17,8 @@ from unittest import mock
 import psutil
 import pytest
 
+from tests import shop
+
 THINGS = ["train", "hotel", "taxi", "table", "ticket", "room", "bus", "flight"]
 DAYS = ["monday", "tuesday", "friday", "sunday", "today", "tomorrow"]
 EXCHANGES = [
@@ -27,7 +29,7 @@ EXCHANGES = [
 ]
 
 
-def write_corpus(path, dialogs=240):
+def write_corpus(path, dialogs=240, grounded=False):
     rng = random.Random(0)
     with Path(path).open("w") as file:
         for number in range(dialogs):
@@ -37,7 +39,13 @@ def write_corpus(path, dialogs=240):
                 reply = {"role": "assistant", "content": answer.format(**words)}
                 messages.append({"role": "user", "content": asked.format(**words)})
                 messages.append(reply | ({"acts": [act]} if number % 3 else {}))
-            print(json.dumps({"id": str(number), "messages": messages}), file=file)
+            record = {"id": str(number), "messages": messages}
+            if grounded:
+                record["persona"] = [
+                    f"i need a {thing}" for thing in rng.sample(THINGS, number % 3)
+                ]
+                record["knowledge"] = [f"booked for {day}" for day in rng.sample(DAYS, number % 4)]
+            print(json.dumps(record), file=file)
     return str(path)
 
 
@@ -46,6 +54,8 @@ def write_bert(folder):
     import transformers
 
     words = {word for *texts, _ in EXCHANGES for text in texts for word in text.split()}
+    words |= {*shop.WORDS}
+    words -= {*THINGS, *DAYS}
     special = ["[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     vocabulary = {word: n for n, word in enumerate([*special, *sorted(words), *THINGS, *DAYS])}
     transformers.BertTokenizer(vocabulary).save_pretrained(folder)
@@ -53,6 +63,24 @@ def write_bert(folder):
     sizes = {"hidden_size": 32, "intermediate_size": 45, "num_hidden_layers": 2}
     config = transformers.BertConfig(vocab_size=len(vocabulary), num_attention_heads=2, **sizes)
     transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)
+
+
+def write_gpt2(folder, corpora):
+    """A byte-level tokenizer that is trained on the files' text, and random weights."""
+    import tokenizers
+    import torch
+    import transformers
+
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train(
+        list(map(str, corpora)), 420, show_progress=False, special_tokens=["<|endoftext|>"]
+    )
+    tokenizer.save(f"{folder}/tokenizer.json")
+    torch.manual_seed(0)
+    sizes = {"n_embd": 32, "n_layer": 2, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(vocab_size=tokenizer.get_vocab_size(), **sizes)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
     return str(folder)
 
 
@@ -81,13 +109,14 @@ class Listener:
 @contextlib.contextmanager
 def prepared(out, *settings):
     from actwise.storage import Location
-    from actwise.training.config import PretrainConfig
+    from actwise.training.config import FinetuneConfig, PretrainConfig
     from actwise.training.defaults import with_preset
     from actwise.training.lease import lease
     from actwise.training.preparation import prepare, stage_backbone
     from actwise.training.watcher import Watcher
 
-    config, run = with_preset(PretrainConfig.parse(*settings), "tiny"), Location.of(out)
+    kind = FinetuneConfig if any("task" in part for part in settings) else PretrainConfig
+    config, run = with_preset(kind.parse(*settings), "tiny"), Location.of(out)
     with lease(run) as owner:
         job = prepare(config, run, owner, Watcher())
         stage_backbone(job)

@@ -20,17 +20,17 @@ ACTS = [f"act{number}" for number in range(20)]
 VOCABULARY = 96
 
 
-def model(layout, weights=None, dropout=0.0, layers=2, **choices):
+def model(layout, weights=None, dropout=0.0, layers=2, family="bert", outputs=None, **choices):
     torch.manual_seed(0)
-    shape = Shape(VOCABULARY, width=32, layers=layers, heads=2, hidden=48)
+    shape = Shape(VOCABULARY, width=32, layers=layers, heads=2, hidden=48, family=family)
     built = Galaxy(
-        ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy"),
+        ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy", outputs=outputs),
         Method(weights or {}, dropout, **choices),
     )
     with torch.no_grad():
         for weight in built.parameters():
             weight.add_(torch.randn_like(weight) * 0.1)
-        built.stack.tokens.weight.mul_(0.2)
+        built.stack.tokens.weight.mul_(2)
     return built
 
 

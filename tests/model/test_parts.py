@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from actwise.model.bert import load_bert
 from torch.testing import assert_close
 
 from actwise.batches.packing import SLOT, Segment, pack
@@ -16,9 +15,10 @@ from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
 from actwise.model.spec import ModelSpec, Shape
 from actwise.model.stack import Stack
+from actwise.model.weights import from_transformers
 from actwise.recipes.galaxy import Galaxy
 from actwise.recipes.step import Compute
-from actwise.training.config import PRESETS
+from actwise.training.defaults import BACKBONES
 from tests import toys
 
 BASE = Shape(30522, 768, 12, 12, 3072)
@@ -27,9 +27,10 @@ BASE = Shape(30522, 768, 12, 12, 3072)
 def test_real_bert_weights_give_the_states_that_transformers_gives():
     import safetensors.torch
 
-    name = PRESETS["tiny"]["backbone"]
+    name = BACKBONES["bert"]["tiny"]
     stack = Stack(ModelSpec("galaxy", "turn", backbone.read_shape(name), [], 1, 2, ""))
-    load_bert(stack, safetensors.torch.load_file(backbone.fetch(name, "model.safetensors")), 101)
+    stored = safetensors.torch.load_file(backbone.fetch(name, "model.safetensors"))
+    stack.load_state_dict(from_transformers(stack, stored, 101), strict=False)
     torch.nn.init.zeros_(stack.turns.weight)
     tokens = np.array([SLOT, 2054, 2154, 1029])
     packed = pack([[Segment(tokens, read="all")]], ["all"], 16)
@@ -39,6 +40,20 @@ def test_real_bert_weights_give_the_states_that_transformers_gives():
     assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_real_gpt2_weights_give_the_logits_that_transformers_gives():
+    import safetensors.torch
+
+    name = BACKBONES["gpt2"]["tiny"]
+    stack = Stack(ModelSpec("dialogpt", "flat", backbone.read_shape(name), [], 1, 2, ""))
+    stored = safetensors.torch.load_file(backbone.fetch(name, "model.safetensors"))
+    stack.load_state_dict(from_transformers(stack, stored, 0))
+    tokens = np.array([2061, 1110, 30, 50256, 23810])
+    packed = pack([[Segment(tokens, causal=True, read="all")]], ["all"], 16)
+    found = stack(to_device(packed, torch.device("cpu")))["all"] @ stack.head().T
+    expected = transformers.GPT2LMHeadModel.from_pretrained(name)(torch.tensor(tokens[None])).logits
+    assert_close(found, expected[0], atol=1e-3, rtol=1e-5)
+
+
 def test_base_size_has_galaxys_parameters_and_a_selection_head():
     with torch.device("meta"):
         model = Galaxy(ModelSpec("galaxy", "turn", BASE, toys.ACTS, 1, 2, ""))
@@ -46,8 +61,8 @@ def test_base_size_has_galaxys_parameters_and_a_selection_head():
 
 
 def test_a_backbone_of_another_kind_is_refused(tmp_path):
-    transformers.GPT2Config().save_pretrained(tmp_path)
-    with pytest.raises(UserError, match="gpt2"):
+    transformers.T5Config().save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="t5"):
         backbone.read_shape(str(tmp_path))
 
 

@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 from actwise.batches.sampling import Sampler
-from actwise.model.bert import load_bert
 from actwise.recipes.galaxy import Galaxy
 from actwise.shards.reading import Shards
+from actwise.shards.tokenizer import read_tokenizer
 from actwise.training.job import mixture
 from actwise.training.launch import trainer
 from actwise.training.placement import Placement
@@ -100,7 +100,8 @@ def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
     with jobs.prepared(tmp_path, toy_settings, EXACT, {"layout": layout}) as job:
         torch.manual_seed(0)
         model = Galaxy(job.spec)
-        load_bert(model.stack, safetensors.torch.load(job.backbone_weights.read()), 4)
+        model.tokenizer = read_tokenizer(job.shards[0] / "tokenizer.json")
+        model.start_from(safetensors.torch.load(job.backbone_weights.read()))
     sampler = Sampler(Shards(job.shards), mixture(job.config))
     adam = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0.01)
     for step, row in enumerate(jobs.rows(run), start=1):

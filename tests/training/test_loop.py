@@ -9,8 +9,8 @@ from actwise.errors import UserError
 from actwise.recipes.galaxy import Galaxy
 from actwise.storage import Location
 from actwise.training.checkpoints import Checkpoints
-from actwise.training.config import EvaluateConfig
 from actwise.training.evaluate import evaluate
+from actwise.training.using import EvaluateConfig
 from tests import jobs
 
 LONGER = {"steps": 12, "checkpoint_every": 2, "valid_every": 100}

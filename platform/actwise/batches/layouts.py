@@ -46,6 +46,8 @@ class Excerpt(NamedTuple):
     """A wrong reply for each of the replies that are to be selected."""
     dialog: int = 0
     """The dialog's number among the shards."""
+    found: Any = None
+    """What a recipe's `explore` has found for it."""
 
 
 class Views(NamedTuple):

@@ -115,6 +115,24 @@ def length(passage: Passage) -> int:
     return sum(len(segment.tokens) for segment in passage)
 
 
+def in_a_row(segments: Iterable[Segment], read: str | None = None) -> Passage:
+    """The segments as one causal text, with positions that run through."""
+    passage: Passage = []
+    rows = 0
+    for segment in segments:
+        passage.append(segment._replace(sees=rows, causal=True, first_position=rows, read=read))
+        rows += len(segment.tokens)
+    return passage
+
+
+def cross_plan(queries: Ints, keys: Ints, causal: bool, granule: int) -> Plan[Ints]:
+    """For passages whose queries see other rows than their own: all, or those up to their place."""
+    owners = np.repeat(np.arange(len(queries)), queries)
+    sight = np.zeros((4, len(owners)), np.int64)
+    sight[0] = np.minimum(_counting(queries) + 1, keys[owners]) if causal else keys[owners]
+    return _plan(keys, owners, sight, granule)
+
+
 def fill(items: Iterable[T], rows: Callable[[T], int], budget: int) -> list[list[T]]:
     """Cut items into micro-batches of at most `budget` rows, with like sizes together.
 

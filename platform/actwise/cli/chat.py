@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 class Config(Settings):
     model: str
     """A run, or one of its model or checkpoint folders."""
+    persona: list[str] = Field(default_factory=list)
+    """A fact about the assistant, for a model that reads them. Repeat it for several."""
+    knowledge: list[str] = Field(default_factory=list)
+    """A sentence that the assistant may draw on. Repeat it for several."""
     decode: Decode = Field(default_factory=Decode)
 
 
@@ -26,6 +30,7 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     model = load(config.model)
     if sys.stdin.isatty():
         terminal.say("An empty line starts a new dialog, and Ctrl-D leaves.")
+    grounds = config.model_dump(include={"persona", "knowledge"})
     dialogs: list[list[dict[str, Any]]] = [[]]
     while (line := terminal.ask("> ")) is not None:
         if not line.strip():
@@ -33,7 +38,7 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
             continue
         messages = dialogs[-1]
         messages.append({"role": "user", "content": line.strip()})
-        messages.append(model.reply(messages, **config.decode.given()))
+        messages.append(model.reply(grounds | {"messages": messages}, **config.decode.given()))
         terminal.answer(_shown(messages[-1]))
     return {"dialogs": [{"messages": messages} for messages in dialogs if messages]}
 

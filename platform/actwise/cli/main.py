@@ -26,6 +26,8 @@ COMMANDS = (
     "score",
     "chat",
     "label",
+    "export",
+    "import",
     "ui",
 )
 """Modules of this package. Each has `Config`, `run`, `show`, and maybe `POSITIONAL`."""

@@ -20,6 +20,7 @@ BLOCK_BYTES = 2**25
 RUN_MESSAGES = 2**12
 """Python objects become columns this many at a time, while the CPU's cache still holds them."""
 ACT_NAMES = pa.list_(pa.string())
+_NOTES = pa.list_(pa.struct([("kind", pa.uint8()), ("text", pa.string())]))
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Block:
     sizes: Array
     """The number of messages in each dialog."""
     messages: pa.RecordBatch
-    """speaker, text, acts and learn, dialog after dialog."""
+    """speaker, text, acts, learn and notes, dialog after dialog."""
 
     @classmethod
     def of(
@@ -51,6 +52,7 @@ class Block:
             "thread": nothing if threads is None else pa.array(threads, pa.string()),
         }
         columns = {name: messages[name] for name in ("speaker", "text", "acts", "learn")}
+        columns["notes"] = messages.get("notes") or pa.nulls(len(columns["text"]), _NOTES)
         return cls(pa.record_batch(dialogs), sizes, pa.record_batch(columns))
 
     @property
@@ -153,6 +155,8 @@ def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
         "acts": _checked(acts, "an act", ACT_NAMES),
         "learn": pa.array([message.learn for message in messages], pa.bool_()),
     }
+    if any(notes := [message.notes for message in messages]):
+        columns["notes"] = _checked(notes, "a fact of a persona or of knowledge", _NOTES)
     default = file.split
     return Block.of(
         pa.repeat(file.name, len(dialogs)),

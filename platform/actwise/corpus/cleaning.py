@@ -12,7 +12,7 @@ from actwise.corpus.block import Array, Block, flags
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.turns import Turns
 
-_URL = r"(?i)\b(https?://|ftp://|www\.)\S"
+URL = r"(?i)\b(https?://|ftp://|www\.)\S"
 _EMAIL = r"[\pL\pN._%+'-]+@[\pL\pN-]+(\.[\pL\pN-]+)+"
 # Dates, times, prices and short reference numbers must stay, so a number needs a country code,
 # a trunk zero, a North American grouping, or at least ten digits in a row.
@@ -40,17 +40,17 @@ def rejections(turns: Turns, options: CorpusOptions) -> Iterator[tuple[str, Arra
     yield "no_reply", turns.count(turns.is_reply) == 0
     yield "few_turns", turns.sizes < options.min_turns
     if options.drop_urls:
-        yield "url", turns.count(flags(pc.match_substring_regex(turns.text, _URL))) > 0
+        yield "url", turns.count(flags(pc.match_substring_regex(turns.text, URL))) > 0
     if options.max_turn_words or options.drop_repeats:
         words = pc.utf8_split_whitespace(pc.utf8_lower(turns.text))
         if options.max_turn_words:
             is_long = pc.list_value_length(words).to_numpy() > options.max_turn_words
             yield "long_turn", turns.count(is_long) > 0
         if options.drop_repeats:
-            yield "repeated_word", turns.count(_with_repeats(words)) > 0
+            yield "repeated_word", turns.count(with_repeats(words)) > 0
 
 
-def _with_repeats(words: pa.ListArray) -> Array:
+def with_repeats(words: pa.ListArray) -> Array:
     bare = pc.utf8_trim(words.flatten(), ".,!?;:-")
     codes = pc.dictionary_encode(bare).indices.to_numpy()
     turn: Array = pc.list_parent_indices(words).to_numpy()

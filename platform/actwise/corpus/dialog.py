@@ -16,6 +16,11 @@ SPLIT_NAMES = {
 }
 
 
+NOTES = ("persona", "knowledge", "chosen", "entailment", "contradiction")
+"""A persona's facts, and candidate knowledge, hold from their turn on until others are given.
+The knowledge that a person chose, and a hypothesis's relation to its premise, are of one turn."""
+
+
 class Message(Struct, gc=False):
     speaker: str
     text: str
@@ -23,6 +28,17 @@ class Message(Struct, gc=False):
     """In the corpus's own names. None or empty is unlabelled."""
     learn: bool = True
     """False keeps the message as context only."""
+    notes: list[tuple[int, str]] | None = None
+    """What comes with it, each as its index in NOTES and its text."""
+
+
+def noted(messages: list[Message], **notes: Sequence[str]) -> list[Message]:
+    """The messages, with the notes given to the first that has words and is no system prompt."""
+    for first in (m for m in messages if m.text.strip() and m.speaker.lower() != "system"):
+        new = [(NOTES.index(kind), text) for kind, texts in notes.items() for text in texts]
+        first.notes = [*(first.notes or ()), *new] or None
+        break
+    return messages
 
 
 class Dialog(Struct, gc=False):

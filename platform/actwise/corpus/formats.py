@@ -27,14 +27,18 @@ class Origin:
     """The record's name, in a JSON object of named dialogs."""
     _read: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
+    def near(self, path: str) -> Location:
+        """A place relative to this file's folder."""
+        here = self.file.location
+        target = posixpath.normpath(f"{here.path}/../{path}")
+        return Location(target) if here.is_local else _remote(here, target)
+
     def beside(self, parse: Callable[[bytes], T], *paths: str) -> T | None:
         """The first of these files that exists, relative to this one, parsed once."""
         if paths not in self._read:
             self._read[paths] = None
-            here = self.file.location
             for path in (path + ending for path in paths for ending in ("", ".gz")):
-                target = posixpath.normpath(f"{here.path}/../{path}")
-                at = Location(target) if here.is_local else _remote(here, target)
+                at = self.near(path)
                 if at.info().is_file:
                     with File(at, str(at), path, at.info().size).open() as stream:
                         content = stream.read(limits.DOCUMENT_BYTES).removeprefix(BOM)
@@ -64,6 +68,10 @@ class Format:
     """Whether a file is one JSON object from ids to records."""
     pairs: bool = False
     """Whether `read` gives a Pair, to be folded with its neighbours."""
+    opening: bytes | None = None
+    """How the first line of a record starts, if records have several."""
+    file_name: str | None = None
+    """A pattern of the names by which its files are recognised, where their content cannot tell."""
     header: str | None = None
     mapping: str | None = None
     note: str | None = None

@@ -48,6 +48,11 @@ class CorpusOptions(Settings):
     """Drop dialogs that hold a URL."""
     drop_repeats: bool = False
     """Drop dialogs with a word three times in a row."""
+    reply_filters: bool = False
+    """DialoGPT's: learn no reply with a URL, a repeated word, a square bracket, none of the 50
+    commonest English words, or over 200 words together with the turn before."""
+    block: list[str] = Field(default_factory=list)
+    """A word or phrase. No reply that has it is learned."""
     min_turns: int = Field(2, ge=2)
     """Drop dialogs with fewer turns."""
     max_turn_words: int | None = Field(None, ge=1)

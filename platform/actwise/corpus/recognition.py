@@ -107,6 +107,9 @@ def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
         return _of_records(file, "lines" if is_lines else "document", keys, options)
     if options.format in FORMATS and (_is_expected(file) or _matching(frozenset(), text)):
         return Input(file, "lines", FORMATS[options.format])
+    for format in FORMATS.values():
+        if format.file_name and re.fullmatch(format.file_name, file.base_name, re.IGNORECASE):
+            return Input(file, "lines", format)
     if columns.find_delimiter(text, options):
         return Input(file, "delimited", None)
     if options.format is None and (found := _matching(frozenset(), text)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
@@ -85,7 +86,7 @@ class Piece:
         header = self.input.format and self.input.format.header
         skipped = {b"", (header or "").encode()}
         for first_line, chunk in self._chunks(options):
-            for line, record in enumerate(chunk.split(b"\n"), first_line):
+            for line, record in _records(chunk, first_line, self.input.format):
                 record = record.removeprefix(BOM)  # Joined files have one at each joint.
                 if len(record) > 200 or record.strip() not in skipped:
                     yield line, "", record
@@ -93,7 +94,7 @@ class Piece:
     def _chunks(self, options: CorpusOptions) -> Iterator[tuple[int, bytes]]:
         span = self.span
         if span is None:
-            yield from self.input.file.chunks(options.encoding, limits.RECORD_BYTES)
+            yield from _whole_dialogs(self.input, options, limits.RECORD_BYTES)
         elif span.copies and self.work:
             copy = (self.work / f"{span.start}.lz4").read()
             yield span.first_line, pa.decompress(copy, span.size, "lz4", asbytes=True)
@@ -158,10 +159,20 @@ def cut(input: Input, options: CorpusOptions, size: int, work: Location) -> list
     return spans
 
 
+def _records(chunk: bytes, first_line: int, format: Format | None) -> Iterator[tuple[int, bytes]]:
+    if not (format and format.opening):
+        return enumerate(chunk.split(b"\n"), first_line)
+    records = re.split(b"\n(?=%b)" % re.escape(format.opening), chunk)
+    lines = itertools.accumulate(
+        (record.count(b"\n") + 1 for record in records), initial=first_line
+    )
+    return zip(lines, records)
+
+
 def _whole_dialogs(input: Input, options: CorpusOptions, size: int) -> Iterator[tuple[int, bytes]]:
-    """Chunks of lines that do not end in the middle of a dialog's pairs."""
+    """Chunks of lines that do not end in the middle of a dialog."""
     chunks = input.file.chunks(options.encoding, size)
-    if not (input.format and input.format.pairs):
+    if not (input.format and (input.format.pairs or input.format.opening)):
         yield from chunks
         return
     held, held_line = b"", 1
@@ -178,6 +189,8 @@ def _whole_dialogs(input: Input, options: CorpusOptions, size: int) -> Iterator[
 
 
 def _last_dialog_start(chunk: bytes, format: Format, origin: Origin) -> int:
+    if format.opening:
+        return chunk.rfind(b"\n" + format.opening) + 1
     end, later, parse = len(chunk), None, format.parser()
     while end:
         start = chunk.rfind(b"\n", 0, end - 1) + 1

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from actwise.batches.packing import Pack, Passage, length, pack
 from actwise.model.devices import granule, to_device
-from actwise.model.stack import Look, Stack
+from actwise.model.stack import Look, Memory, Stack
 
 
 class Past:
@@ -44,10 +44,12 @@ class Past:
         self.bias = self.bias[rows]
 
 
-def padded(lengths: Sequence[int], device: torch.device) -> tuple[Tensor, Tensor]:
+def padded(
+    lengths: Sequence[int], device: torch.device, at_least: int = 0
+) -> tuple[Tensor, Tensor]:
     """For consecutive runs of rows: [runs, longest] of their rows, and of which are real."""
     sizes = torch.tensor(lengths, device=device)[:, None]
-    across = torch.arange(max(lengths), device=device)
+    across = torch.arange(max(at_least, *lengths), device=device)
     return sizes.cumsum(0) - sizes + across.minimum(sizes - 1), across < sizes
 
 
@@ -64,7 +66,9 @@ class Cached:
         passages: Sequence[Passage],
         room: int,
         added: Callable[[Pack[Tensor]], Tensor | None] = lambda pack: None,
+        memories: Sequence[Memory] = (),
     ) -> None:
+        self.memories = memories
         self.stack, self.head, device = stack, stack.head(), stack.slot.device
         packed = to_device(
             pack([_last_read(p) for p in passages], ["last"], granule(device)), device
@@ -91,7 +95,7 @@ class Cached:
             return kept
 
         looks = [keeping(look) for look in stack.looks(packed, 0.0)]
-        self.states: Tensor = stack(packed, 0.0, vectors, looks)["last"]
+        self.states: Tensor = stack(packed, 0.0, vectors, looks, memories)["last"]
 
     def logits(self) -> Tensor:
         return self.states @ self.head.T
@@ -99,13 +103,15 @@ class Cached:
     def feed(self, tokens: Tensor) -> None:
         positions, roles, turns = self.inputs
         x = self.stack.embed(tokens, positions.add_(1), roles, turns, self.added)
-        self.states = self.stack.through(x, self.pasts, None, 0.0)
+        self.states = self.stack.through(x, self.pasts, None, 0.0, self.memories)
 
     def keep(self, rows: Tensor) -> None:
         self.inputs = [column[rows] for column in self.inputs]
         self.added = None if self.added is None else self.added[rows]
         for past in self.pasts:
             past.keep(rows)
+        for memory in self.memories:
+            memory.keep(rows)
 
 
 def _last_read(passage: Passage) -> Passage:

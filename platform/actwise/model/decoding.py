@@ -33,6 +33,8 @@ class Decoding:
     length_penalty: float = 0.0
     """Beams are ranked by log-probability / ((5 + length) / 6) ** this."""
     seed: int = 0
+    candidates: int = 0
+    """For a recipe that reranks: how many replies it chooses among."""
 
     def __post_init__(self) -> None:
         if self.beams > 1 and self.temperature:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
-from actwise.batches.packing import SLOT, Pack
+from actwise.batches.packing import SLOT, Pack, Plan
 from actwise.model.attention import Sight, attend
 from actwise.model.devices import product_dtype
 from actwise.model.dropout import add_dropped, dropout
@@ -23,6 +24,17 @@ TURN_BIAS_SCALE = 20.0
 
 Look = Callable[[Tensor, Tensor], Tensor]
 """Attention, from queries and from keys and values: over a pack, or over a cache."""
+
+
+class Memory(Protocol):
+    """Another stack's states, for layers that attend to them."""
+
+    present: Tensor
+    """[queries, 1]: 0 for those that have none of it."""
+
+    def look(self, layer: int, key_value: nn.Module, queries: Tensor) -> Tensor: ...
+
+    def keep(self, rows: Tensor) -> None: ...
 
 
 class Layer(nn.Module):
@@ -45,6 +57,10 @@ class Layer(nn.Module):
             x = x.index_select(0, rows)
             seen = seen.index_select(0, rows) if self.norms_first else x
         return self.mix(x, look(self.query(seen), keys_values), rate)
+
+    def own_attention(self, seen: Tensor, look: Look) -> Tensor:
+        attended: Tensor = self.out(look(self.query(seen), self.key_value(seen)))
+        return attended
 
     def mix(self, x: Tensor, attended: Tensor, rate: float) -> Tensor:
         """All that follows attention. Only its number of rows varies, so it compiles once."""
@@ -103,13 +119,14 @@ class Stack(nn.Module):
         rate: float = 0.0,
         added: Tensor | None = None,
         looks: Sequence[Look] | None = None,
+        memories: Sequence[Memory] = (),
     ) -> dict[str, Tensor]:
         """The final states of the rows that are read, by name.
 
         `rate` is the dropout, and `added` holds a further input vector for each row.
         """
         x = self.embed(pack.tokens, pack.positions, pack.roles, pack.turns, added)
-        x = self.through(x, looks or self.looks(pack, rate), pack.read_rows, rate)
+        x = self.through(x, looks or self.looks(pack, rate), pack.read_rows, rate, memories)
         return dict(zip(pack.read_counts, x.split(list(pack.read_counts.values()))))
 
     def embed(
@@ -130,15 +147,23 @@ class Stack(nn.Module):
 
     def looks(self, pack: Pack[Tensor], rate: float) -> list[Look]:
         """Each layer's attention."""
-        dtype, bias = product_dtype(self.positions.weight), self.bias_by_turn()
+        inner = self.look(pack, pack.inner, rate)
+        return [*[inner] * (len(self.layers) - 1), self.look(pack, pack.last, rate)]
 
-        def look(sight: Sight) -> Look:
-            return functools.partial(attend, sight=sight, heads=self.shape.heads, rate=rate)
+    def look(self, pack: Pack[Tensor], plan: Plan[Tensor], rate: float) -> Look:
+        sight = Sight.of(
+            plan, pack.turns, self.bias_by_turn(), product_dtype(self.positions.weight)
+        )
+        return functools.partial(attend, sight=sight, heads=self.shape.heads, rate=rate)
 
-        inner, last = (Sight.of(plan, pack.turns, bias, dtype) for plan in (pack.inner, pack.last))
-        return [*[look(inner)] * (len(self.layers) - 1), look(last)]
-
-    def through(self, x: Tensor, looks: Sequence[Look], rows: Tensor | None, rate: float) -> Tensor:
+    def through(
+        self,
+        x: Tensor,
+        looks: Sequence[Look],
+        rows: Tensor | None,
+        rate: float,
+        memories: Sequence[Memory] = (),
+    ) -> Tensor:
         for layer, look in zip(self.layers, looks):
             x = layer(x, rows if layer is self.layers[-1] else None, look, rate)
         return self.finish(x)
@@ -162,7 +187,7 @@ class Stack(nn.Module):
         return token_nll(states, self.head(), self.places[labels], barred)
 
     def start_as(self, other: Stack) -> None:
-        self.load_state_dict(other.state_dict())
+        self.load_state_dict(other.state_dict(), strict=False)
 
     def compile_layers(self) -> None:
         for layer in self.layers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,7 +24,9 @@ from actwise.model.stack import Stack
 from actwise.model.weights import from_transformers
 from actwise.recipes.step import Compute, Method, MicroBatch, Step
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
+from actwise.tasks.text import respaced
 
+_RANKED_AT_ONCE = 128
 States = dict[str, Tensor]
 Counts = dict[str, int]
 REPLIES = Views(act=False)
@@ -46,7 +48,7 @@ class Recipe(nn.Module):
     losses: ClassVar[tuple[str, ...]] = ("generation",)
     """The sums that are trained on. Any others are only logged."""
     reads: ClassVar[tuple[str, ...]] = READS
-    decoding: ClassVar[Decoding] = Decoding()
+    decoding = Decoding()
     explores = False
     """Whether a step starts with `explore`."""
 
@@ -130,13 +132,14 @@ class Recipe(nn.Module):
     @torch.no_grad()
     def respond(self, excerpts: Sequence[Excerpt], decoding: Decoding) -> list[list[int]]:
         """The reply that each excerpt ends with, written anew."""
-        prompts = [self.prompt(excerpt) for excerpt in excerpts]
-        found = self.continued(prompts, self.search(decoding), keys_of(excerpts))
+        found = self.continued(self.prompts(excerpts), self.search(decoding), keys_of(excerpts))
         return [best for best, *_ in found]
 
     def fit(self, excerpts: Sequence[Excerpt]) -> Tensor:
         """How well each excerpt's one reply fits: its mean log-probability."""
-        totals, sizes = self.log_probs(self.stack, self.pieces_of(excerpts, REPLIES))
+        pieces = self.pieces_of(excerpts, REPLIES)
+        states = self.states(self.collate(pieces, REPLIES, Compute(self.device), 0.0))
+        totals, sizes = self.log_probs(self.stack, pieces, states)
         return totals / sizes
 
     def logits(self, batch: MicroBatch) -> Tensor:
@@ -148,13 +151,12 @@ class Recipe(nn.Module):
         logits: Tensor = self.get_submodule("act_head")(states["act"])
         return logits
 
-    def prompt(self, excerpt: Excerpt) -> Passage:
-        (piece,) = self.pieces(unwritten(excerpt), REPLIES)
-        return piece.passages[0]
+    def prompts(self, excerpts: Sequence[Excerpt]) -> list[Passage]:
+        return [p.passages[0] for p in self.pieces_of(list(map(unwritten, excerpts)), REPLIES)]
 
     def search(self, decoding: Decoding, **changes: Any) -> Search:
         return dataclasses.replace(
-            Search(self.stack, decoding, self.spec.eos, self.banned), **changes
+            Search(self.stack, decoding, self.layout.eos, self.banned), **changes
         )
 
     def continued(
@@ -177,7 +179,8 @@ class Recipe(nn.Module):
 
     def text(self, tokens: Sequence[int] | Ints) -> str:
         assert self.tokenizer
-        return str(self.tokenizer.decode(list(map(int, tokens)))).strip()
+        text: str = self.tokenizer.decode(list(map(int, tokens)))
+        return respaced(text.removeprefix("##")) if self.stack.is_bert else text.strip()
 
     # Parts for recipes
 
@@ -207,11 +210,13 @@ class Recipe(nn.Module):
         states: States = (stack or self.stack)(packed, self.rate, self.added(packed))
         return states
 
-    def log_probs(self, stack: Stack, pieces: Sequence[Piece]) -> tuple[Tensor, Tensor]:
+    def log_probs(
+        self, stack: Stack, pieces: Sequence[Piece], states: States | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Each reply's total log-probability, and its number of tokens."""
         labels = to_device(self.labels(pieces), self.device)
         sizes = [len(self.layout.labels(turn.tokens)) for p in pieces for turn in p.replies]
-        nll = stack.token_nll(self.read(pieces, stack)["reply"], labels)
+        nll = stack.token_nll((states or self.read(pieces, stack))["reply"], labels)
         return -by_run(nll, sizes), nll.new_tensor(sizes)
 
     # What the trainer calls
@@ -271,9 +276,25 @@ def one_by_one(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
     return [e._replace(replies=[at]) for e in excerpts for at in e.replies]
 
 
-def keys_of(excerpts: Sequence[Excerpt]) -> list[int]:
-    """What the random draws for each excerpt's last reply depend on."""
-    return [excerpt.dialog << 20 | excerpt.replies[-1] for excerpt in excerpts]
+def keys_of(excerpts: Sequence[Excerpt], copies: int = 1) -> list[int]:
+    """What the random draws for each excerpt's last reply, and each copy of it, depend on."""
+    return [copy << 54 | e.dialog << 16 | e.replies[-1] for e in excerpts for copy in range(copies)]
+
+
+def best_of(
+    candidates: Sequence[Sequence[list[int]]],
+    excerpts: Sequence[Excerpt],
+    score: Callable[[Sequence[Excerpt]], Tensor],
+) -> list[list[int]]:
+    """Each excerpt's candidate with the highest score."""
+    distinct = [list(dict.fromkeys(map(tuple, some))) for some in candidates]
+    tried = [with_reply(e, c) for e, some in zip(excerpts, distinct) if len(some) > 1 for c in some]
+    runs = (tried[at : at + _RANKED_AT_ONCE] for at in range(0, len(tried), _RANKED_AT_ONCE))
+    scores = (value for run in runs for value in score(run).tolist())
+    return [
+        list(max(some, key=lambda _: next(scores)) if len(some) > 1 else some[0])
+        for some in distinct
+    ]
 
 
 def joined(parts: Sequence[Any]) -> Ints:

@@ -34,7 +34,8 @@ class Traits:
     """Higher stages need every rank to run the same modules once each."""
     best_by: str = "token_nll"
     """What ranks a sweep's trials."""
-    needs: tuple[str, ...] = ()
+    valid_examples: int = 2048
+    needs: str | None = None
     """What the data must have beside its turns."""
     for_tasks: bool = False
     infers: bool = False
@@ -53,6 +54,13 @@ _TASK = _traits(
 )
 
 
+def _flat(
+    where: str, options: str, limits: Limits, by_dialog: bool = False, **traits: Any
+) -> Traits:
+    common = {"family": "gpt2", "layout": "flat", "by_dialog": by_dialog}
+    return _traits(where, options=options, limits=limits, **common, **traits)
+
+
 def _latent(where: str) -> Traits:
     where = f"actwise.recipes.{where}"
     return dataclasses.replace(_TASK, where=where, options="jsa", by_dialog=True, infers=True)
@@ -60,6 +68,21 @@ def _latent(where: str) -> Traits:
 
 RECIPES = {
     "galaxy": _traits("galaxy:Galaxy", most_zero=3, best_by="act_f1"),
+    "plato": _traits("plato:Plato", options="plato", layout="turn", valid_examples=256),
+    "dialogpt": _flat("dialogpt:DialoGpt", "dialogpt", Limits(128, carried=160), by_dialog=True),
+    "single-input": _flat("single_input:SingleInput", "transfer", Limits(169, 170), markers=8),
+    "multi-input": _flat("multi_input:MultiInput", "transfer", Limits(169, 511), markers=8),
+    "knowledge": _flat(
+        "knowledge:Knowledge", "knowledge", Limits(64), markers=3, needs="knowledge"
+    ),
+    "bob": _traits(
+        "bob:Bob",
+        options="bob",
+        layout="flat",
+        limits=Limits(32, 62),
+        by_dialog=False,
+        needs="persona",
+    ),
     "supervised": _TASK,
     "jsa": _latent("jsa:Jsa"),
     "pseudo-label": _latent("latent:PseudoLabel"),

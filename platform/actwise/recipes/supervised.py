@@ -121,8 +121,8 @@ class Supervised(Recipe):
         self, excerpts: Sequence[Excerpt], decoding: Decoding, given: Sequence[Given] = ()
     ) -> list[Tokens]:
         search = self.search(decoding, grammar=self.grammar(excerpts, given))
-        prompts = [self.prompt(excerpt) for excerpt in excerpts]
-        return [best for best, *_ in self.continued(prompts, search, keys_of(excerpts))]
+        found = self.continued(self.prompts(excerpts), search, keys_of(excerpts))
+        return [best for best, *_ in found]
 
     def grammar(self, excerpts: Sequence[Excerpt], given: Sequence[Given] = ()) -> Grammar:
         """Inserts the look-up after the state, and ends a span that reaches its limit."""

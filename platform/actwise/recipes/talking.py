@@ -20,7 +20,8 @@ from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
 Message = dict[str, Any]
 Messages = Sequence[Mapping[str, Any]]
 Dialog = str | Sequence[str] | Messages | Mapping[str, Any]
-"""Chat messages; texts that take turns and end with the user's; or a record with `messages`."""
+"""Chat messages; texts that take turns and end with the user's; or a record with `messages`, and
+perhaps `persona` and `knowledge`."""
 
 _SPEAKERS = {"assistant": ASSISTANT, "user": USER}
 
@@ -57,7 +58,7 @@ class DialogModel:
         """[tokens, vocabulary]: the predictions for each token of a reply, and for its end."""
         recipe = self.recipe
         pieces = recipe.pieces_of(self._with_replies(dialog, [reply]), REPLIES)
-        return recipe.logits(recipe.collate(pieces, REPLIES, Compute(recipe.device), 1.0))
+        return recipe.logits(recipe.collate(pieces, REPLIES, Compute(recipe.device), 0.0))
 
     def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
         recipe = self.recipe
@@ -96,7 +97,11 @@ class DialogModel:
                 for at, turn in enumerate(spoken(dialog))
                 for speaker in [_SPEAKERS[turn["role"]]]
             ]
-            reply = Turn(turns[0].tokens[:0], ASSISTANT, True)
+            given: Any = dialog if isinstance(dialog, Mapping) else {}
+            facts, known = (
+                list(map(self._encode, given.get(name) or ())) for name in ("persona", "knowledge")
+            )
+            reply = Turn(turns[0].tokens[:0], ASSISTANT, True, (), facts, known)
             excerpts.append(Excerpt([*turns, reply], [len(turns)], {}, number))
         return excerpts
 

@@ -16,6 +16,7 @@ from actwise.recipes.supervised import Supervised
 from actwise.recipes.talking import Dialog, DialogModel, Message, spoken
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
+from actwise.tasks.domain import Entity
 from actwise.tasks.text import tidy
 
 _SHOWN_ENTITIES = 5
@@ -27,6 +28,10 @@ def dialog_model(recipe: Recipe) -> DialogModel:
 
 class TaskModel(DialogModel):
     recipe: Supervised
+
+    def use_entities(self, entities: dict[str, list[Entity]]) -> None:
+        """Answer from these rows of each domain, in place of those that it was trained with."""
+        self.recipe.use_entities(entities)
 
     def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
         recipe, domain = self.recipe, self.recipe.codec.domain

@@ -19,8 +19,11 @@ TOKENIZER = "tokenizer.json"
 SPLITS = ("train", "valid", "test")
 
 
-def schema(vocabulary_size: int) -> pa.Schema:
-    """One row per dialog. A shard file is one uncompressed record batch, without nulls."""
+def schema(vocabulary_size: int, notes: bool = False) -> pa.Schema:
+    """One row per dialog. A shard file is one uncompressed record batch, without nulls.
+
+    A file whose dialogs have no notes lacks that column.
+    """
     token = pa.uint16() if vocabulary_size <= 2**16 else pa.uint32()
     turn = pa.struct(
         [
@@ -30,6 +33,8 @@ def schema(vocabulary_size: int) -> pa.Schema:
             ("acts", pa.list_(pa.uint16())),  # Indices into the manifest's acts; none = unlabelled.
         ]
     )
+    # The number of its turn in the dialog, and an index into the corpus's NOTES.
+    note = pa.struct([("turn", pa.uint16()), ("kind", pa.uint8()), ("tokens", pa.list_(token))])
     return pa.schema(
         [
             ("key", pa.uint64()),  # A hash of the dialog's text. Labels play no part in it.
@@ -37,6 +42,7 @@ def schema(vocabulary_size: int) -> pa.Schema:
             ("replies", pa.uint16()),
             ("labeled_replies", pa.uint16()),
             ("turns", pa.list_(turn)),
+            *[("notes", pa.list_(note))] * notes,
         ]
     )
 

@@ -13,12 +13,13 @@ import numpy as np
 from actwise.corpus.acts import Taxonomy
 from actwise.corpus.archives import unpack
 from actwise.corpus.block import Array
-from actwise.corpus.dialog import Faults
+from actwise.corpus.dialog import NOTES, Faults
 from actwise.corpus.files import File
 from actwise.corpus.recognition import Input, check_format, recognise
 from actwise.corpus.sources import list_files
 from actwise.errors import UserError
 from actwise.shards import planning, request, selection
+from actwise.shards.blandness import common_trigrams
 from actwise.shards.format import MANIFEST, SPLITS, TOKENIZER, Manifest, ShardFile
 from actwise.shards.jobs import OnProgress, Runner
 from actwise.shards.options import DEFAULT_TOKENIZER, IngestOptions
@@ -140,12 +141,17 @@ class _Ingest:
     ) -> tuple[list[ShardFile], dict[str, Any]]:
         jobs: list[WriteShard] = []
         tokenizer = self.runner.work / TOKENIZER if self.options.write_dropped else None
-        acts, end = self.taxonomy.acts, 0
+        acts, end, common = self.taxonomy.acts, 0, None
+        if above := self.options.bland_above:
+            common = self.runner.work / "common-trigrams"
+            common.write(common_trigrams((read_part(part, ["turns"]) for part in parts), above))
         for group in planning.pack(((p, p.info().size) for p in parts), 2 * planning.JOB_BYTES):
             rows = slice(end, end := end + sum(parts[part] for part in group))
             name = f"shard-{len(jobs):05}"
             jobs.append(
-                WriteShard(group, splits[rows], reasons[rows], len(acts), out, name, tokenizer)
+                WriteShard(
+                    group, splits[rows], reasons[rows], len(acts), out, name, tokenizer, common
+                )
             )
         results = [result for result in self.runner.run("Writing", jobs) if result["file"]]
         totals = {
@@ -153,12 +159,13 @@ class _Ingest:
             for name in results[0]["counts"]
         }
         histogram = dict(zip(acts, totals.pop("acts")))
+        notes = {kind: count for kind, count in zip(NOTES, totals.pop("notes")) if count}
         by_split = {
             split: {name: total[code] for name, total in totals.items()}
             for code, split in enumerate(SPLITS)
         }
         shards = [ShardFile(**result["file"]) for result in results]
-        return shards, {"splits": by_split, "acts": histogram}
+        return shards, {"splits": by_split, "acts": histogram, "grounding": notes}
 
     def account(self, inputs: list[Input], reasons: Array) -> dict[str, Any]:
         malformed = {"malformed": len(self.faults.found)} if self.faults.found else {}

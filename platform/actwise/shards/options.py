@@ -22,5 +22,7 @@ class IngestOptions(CorpusOptions):
     """A source, such as a benchmark's test set, whose dialogs must not be trained on."""
     deduplicate: bool = True
     """Drop exact copies of dialogs, and training dialogs that are also in a held-out split."""
+    bland_above: int | None = Field(None, ge=1)
+    """Learn no reply in which 90% of the trigrams each occur more often than this in the corpus."""
     write_dropped: bool = False
     """List every dropped dialog, with its place and the reason, in dropped/ among the shards."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import string
 from collections import Counter
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus import cleaning, limits, turns
+from actwise.corpus import cleaning, filters, limits, turns
 from actwise.corpus.acts import Taxonomy
 from actwise.corpus.block import Array, Block, flags, hash_all, hashes, joined, offsets
 from actwise.corpus.dialog import Faults
@@ -53,6 +54,9 @@ class Tokenise:
         counts["read"] += len(block.messages)
         block, spoken, tokens = self._turns(block, counts)
         counts["merged"] += len(block.messages) - len(spoken.owners)
+        if self.options.reply_filters or self.options.block:
+            fit = ~filters.unfit_replies(spoken, self.options)
+            spoken = dataclasses.replace(spoken, is_reply=spoken.is_reply & fit)
         acts = (
             self.taxonomy.label(block, spoken)
             if self.taxonomy
@@ -80,12 +84,27 @@ class Tokenise:
                 "replies": spoken.count(spoken.is_reply).astype(np.uint16),
                 "labeled_replies": spoken.count(spoken.is_reply & is_labeled).astype(np.uint16),
                 "turns": pa.ListArray.from_arrays(offsets(spoken.sizes), turn),
+                "notes": self._notes(block, spoken),
                 "exact": hash_all(transcripts),
                 "group": _groups(block.dialogs["thread"], keys),
                 "reason": reasons,
                 "file": block.dialogs["file"].dictionary_encode(),
                 "line": block.dialogs["line"],
             }
+        )
+
+    def _notes(self, block: Block, spoken: turns.Turns) -> pa.ListArray:
+        encoder, column = _encoder(self.tokenizer), block.messages["notes"]
+        kinds, texts = column.flatten().flatten()
+        tokens = encoder.encode(cleaning.masked(texts) if self.options.mask_contacts else texts)
+        turn = spoken.of_message[pc.list_parent_indices(column).to_numpy()]
+        dialog = spoken.owners[turn]
+        notes = pa.StructArray.from_arrays(
+            [(turn - offsets(spoken.sizes)[dialog]).astype(np.uint16), kinds, tokens],
+            fields=list(encoder.schema.field("notes").type.value_type),
+        )
+        return pa.ListArray.from_arrays(
+            offsets(np.bincount(dialog, minlength=len(spoken.sizes))), notes
         )
 
     def _turns(self, block: Block, counts: Counter[str]) -> tuple[Block, turns.Turns, pa.ListArray]:

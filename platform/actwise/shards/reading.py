@@ -13,6 +13,9 @@ from actwise.shards.format import Manifest, ShardFile, checksum
 from actwise.shards.turn import Ints, Turn
 from actwise.storage import Location, cache_folder
 
+_PERSONA, _KNOWLEDGE, _CHOSEN, _ENTAILED, _CONTRADICTED = range(5)
+"""The kinds of note, as they are stored."""
+
 
 class Shards:
     """Dialogs are numbered through all the sets, in order."""
@@ -25,6 +28,7 @@ class Shards:
             for file in manifest.files
         ]
         self._turns = [_Turns(batch["turns"]) for batch in batches]
+        self._notes = [_Notes(b["notes"]) if "notes" in b.schema.names else None for b in batches]
         self._file_starts = np.cumsum([0, *map(len, batches)])
         self.set_starts = np.cumsum([0, *(sum(f.dialogs for f in m.files) for m in self.manifests)])
         self.key, self.split, self.replies, self.labeled_replies = (
@@ -36,12 +40,14 @@ class Shards:
         return len(self.key)
 
     def __getitem__(self, dialog: int) -> list[Turn]:
-        turns, row = self._locate(dialog)
-        return turns.of(row)
+        file, row = self._locate(dialog)
+        turns, notes = self._turns[file].of(row), self._notes[file]
+        return notes.given_to(turns, row) if notes else turns
 
     def reply(self, dialog: int, number: int) -> Ints:
         """The tokens of one of a dialog's replies, counted from 0."""
-        turns, row = self._locate(dialog)
+        file, row = self._locate(dialog)
+        turns = self._turns[file]
         first, end = turns.starts[row : row + 2].tolist()
         at = first + np.flatnonzero(turns.is_reply[first:end].to_pylist())[number]
         tokens: Ints = turns.tokens[turns.token_starts[at] : turns.token_starts[at + 1]]
@@ -52,9 +58,9 @@ class Shards:
         """Each dialog's tokens, counted."""
         return np.concatenate([np.diff(turns.token_starts[turns.starts]) for turns in self._turns])
 
-    def _locate(self, dialog: int) -> tuple[_Turns, int]:
+    def _locate(self, dialog: int) -> tuple[int, int]:
         file = int(self._file_starts.searchsorted(dialog, side="right")) - 1
-        return self._turns[file], dialog - int(self._file_starts[file])
+        return file, dialog - int(self._file_starts[file])
 
 
 class _Turns:
@@ -81,6 +87,35 @@ class _Turns:
             )
             for at, (speaker, is_reply) in enumerate(flags)
         ]
+
+
+class _Notes:
+    def __init__(self, column: pa.ListArray) -> None:
+        self.starts = column.offsets.to_numpy()
+        turns, kinds, tokens = column.values.flatten()
+        self.turns, self.kinds = turns.to_numpy(), kinds.to_numpy()
+        self.token_starts, self.tokens = tokens.offsets.to_numpy(), tokens.values.to_numpy()
+
+    def given_to(self, turns: list[Turn], row: int) -> list[Turn]:
+        notes: list[dict[int, list[Ints]]] = [{} for _ in turns]
+        for at in range(*self.starts[row : row + 2].tolist()):
+            if len(tokens := self.tokens[self.token_starts[at] : self.token_starts[at + 1]]):
+                notes[self.turns[at]].setdefault(int(self.kinds[at]), []).append(tokens)
+        persona: Sequence[Ints] = ()
+        knowledge: Sequence[Ints] = ()
+        noted = []
+        for turn, own in zip(turns, notes):
+            persona, knowledge = own.get(_PERSONA, persona), own.get(_KNOWLEDGE, knowledge)
+            relation = (_ENTAILED in own) - (_CONTRADICTED in own)
+            noted.append(
+                turn._replace(
+                    persona=persona,
+                    knowledge=knowledge,
+                    chosen=own.get(_CHOSEN, ()),
+                    relation=relation,
+                )
+            )
+        return noted
 
 
 def _open(folder: Location, file: ShardFile) -> pa.RecordBatch:

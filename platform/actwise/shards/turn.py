@@ -16,3 +16,9 @@ class Turn(NamedTuple):
     speaker: int
     is_reply: bool = False
     acts: Sequence[int] = ()
+    persona: Sequence[Ints] = ()
+    knowledge: Sequence[Ints] = ()
+    chosen: Sequence[Ints] = ()
+    """The knowledge that a person chose for it. It is for scoring alone."""
+    relation: int = 0
+    """1 for a hypothesis that the turn before entails, and -1 for one that it contradicts."""

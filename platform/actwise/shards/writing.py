@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus.block import Array
+from actwise.corpus.dialog import NOTES
+from actwise.shards.blandness import without_bland_replies
 from actwise.shards.format import SPLITS, ShardFile, checksum, schema, to_bytes
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
@@ -33,13 +35,17 @@ class WriteShard:
     name: str
     decode_with: Location | None
     """The tokenizer, if the dropped dialogs are to be written out."""
+    common: Location | None = None
+    """The corpus's common trigrams, if bland replies are not to be learned."""
 
     def __call__(self, target: Location) -> dict[str, Any]:
         dialogs = pa.concat_batches([read_part(part) for part in self.parts])
         dialogs = dialogs.set_column(1, "split", pa.array(self.splits))
         if self.decode_with and self.reasons.any():
             self._write_dropped(dialogs.filter(self.reasons > 0), self.decode_with)
-        kept = dialogs.select(schema(0).names)
+        if self.common:
+            dialogs = without_bland_replies(dialogs, self.common.read())
+        kept = dialogs.select(schema(0, notes=len(dialogs["notes"].flatten()) > 0).names)
         kept = kept.filter(self.reasons == 0) if self.reasons.any() else kept
         if not len(kept):
             return {"file": None, "counts": {}}
@@ -49,7 +55,7 @@ class WriteShard:
         return {"file": dataclasses.asdict(file), "counts": self._counts(kept)}
 
     def _counts(self, kept: pa.RecordBatch) -> dict[str, list[int]]:
-        """Totals for each split, and under `acts` for each act."""
+        """Totals for each split, and for each of the `acts` and kinds of `notes`."""
         splits = kept["split"].to_numpy()
         of_turn = np.repeat(splits, pc.list_value_length(kept["turns"]).to_numpy())
         tokens, _, _, acts = kept["turns"].flatten().flatten()
@@ -62,6 +68,10 @@ class WriteShard:
             "tokens": (of_turn, pc.list_value_length(tokens).to_numpy()),
         }
         totals = {name: np.bincount(*columns, len(SPLITS)) for name, columns in counted.items()}
+        kinds = (
+            kept["notes"].flatten().field("kind").to_numpy() if "notes" in kept.schema.names else []
+        )
+        totals["notes"] = np.bincount(kinds, minlength=len(NOTES))
         totals["acts"] = np.bincount(acts.flatten().to_numpy(), minlength=self.acts)
         return {name: total.astype(np.int64).tolist() for name, total in totals.items()}
 

@@ -18,6 +18,7 @@ from actwise.sweeps.space import short
 _FIGURES = (
     *("combined", "inform", "success", "match", "success_f1", "bleu", "joint_goal_accuracy"),
     *("inference_accuracy", "act_f1", "token_nll", "selection_accuracy"),
+    *("knowledge_accuracy", "latents_used", "delta_p"),
 )
 
 

@@ -21,7 +21,14 @@ from actwise.tasks.readers import camrest, kvret, multiwoz, own
 from actwise.tasks.text import squash
 
 RECORD, FORMAT_VERSION = "task.json", 1
-_FOR_PRETRAINING = ("exclude", "drop_urls", "drop_repeats", "min_turns", "max_turn_words")
+_FOR_PRETRAINING: tuple[str, ...] = (
+    "exclude",
+    "drop_urls",
+    "drop_repeats",
+    "min_turns",
+    "max_turn_words",
+)
+_FOR_PRETRAINING += ("reply_filters", "block", "bland_above")
 
 
 @dataclass

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 
 PLACEHOLDER = re.compile(r"\[value_(\w+)\]")
+CHINESE = "\u3400-\u9fff"
+_WIDE = f"{CHINESE}\u3000-\u303f\uff00-\uffef"
 _JOINS = [
     (mark, re.compile(pattern), joined)
     for mark, pattern, joined in (
@@ -27,7 +29,14 @@ _JOINS = [
 @functools.lru_cache(maxsize=1 << 16)
 def tidy(text: str) -> str:
     """Lower case, and spaced as people write, whether or not a tokenizer has been over it."""
-    text = " ".join(text.lower().replace("’", "'").split())
+    return respaced(text.lower().replace("’", "'"))
+
+
+def respaced(text: str) -> str:
+    """Undoes the spaces that WordPiece puts around punctuation and Chinese characters."""
+    text = " ".join(text.split())
+    if not text.isascii():
+        text = re.sub(f"(?<=[{_WIDE}]) | (?=[{_WIDE}])", "", text)
     for mark, pattern, joined in _JOINS:
         if mark in text:
             text = pattern.sub(joined, text)
@@ -89,7 +98,7 @@ class Delexicalizer:
         return text
 
 
-_PIECE = re.compile(r"\[value_\w+\]|[\u3400-\u9fff]|[^\W\u3400-\u9fff]+|\S")
+_PIECE = re.compile(rf"\[value_\w+\]|[{CHINESE}]|[^\W{CHINESE}]+|\S")
 
 
 def _pieces(text: str) -> list[str]:

@@ -68,6 +68,11 @@ class PretrainConfig(IngestOptions):
     labeled_share: Share | None = None
     """The share of each batch drawn from labelled examples. Default: their share of the data."""
     loss: LossWeights = Field(default_factory=LossWeights)
+    plato: methods.Plato = Field(default_factory=methods.Plato)
+    dialogpt: methods.DialoGpt = Field(default_factory=methods.DialoGpt)
+    transfer: methods.Transfer = Field(default_factory=methods.Transfer)
+    knowledge: methods.Knowledge = Field(default_factory=methods.Knowledge)
+    bob: methods.Bob = Field(default_factory=methods.Bob)
     gate: bool = True
     """Keep unlabelled replies that fit no act out of the KL term."""
     pseudo_labels_after: Share | None = None
@@ -76,8 +81,8 @@ class PretrainConfig(IngestOptions):
     """Default: bf16 where the hardware has it."""
     valid_every: PositiveInt | None = None
     """Steps between validations. Default: a quarter of the run, within 50 to 2000."""
-    valid_examples: PositiveInt = 2048
-    """The most replies that a validation scores."""
+    valid_examples: PositiveInt | None = None
+    """The most replies that a validation scores. Default: 2048, and 256 for plato."""
     best_by: Figure = "loss"
     """The validation figure that chooses the run's model."""
     experiment: str = "actwise"

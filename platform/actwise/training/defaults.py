@@ -39,9 +39,12 @@ def with_preset(config: C, default: str) -> C:
     defaults: dict[str, Any] = {
         "layout": required or (origin.spec.layout if origin.spec else "dialog"),
         "batch": _BATCH[preset],
+        "valid_examples": traits.valid_examples,
         "lr": next(lr for width, lr in _LR_UP_TO_WIDTH.items() if shape.width <= width),
         "dropout": 0.3 if config.recipe == "galaxy" and shape.width > 512 else 0.1,
     }
+    if not config.loss.generation:  # Without that loss, a tiny model's states collapse at 3e-3.
+        defaults["lr"] = min(defaults["lr"], 1e-3)
     if isinstance(config, FinetuneConfig):
         is_ubar = shape.family == "gpt2" and not traits.infers
         defaults |= {

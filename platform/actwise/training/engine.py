@@ -33,9 +33,9 @@ class Engine:
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         # One worker has nothing to partition, and ZeRO would only copy its gradients about.
         self.stage = config.zero if self.ranks > 1 else 0
-        self._idle = model.idle_batch(compute)
+        self._idle = model.to(compute.device).idle_batch(compute)
         self._adam = torch.optim.AdamW(
-            model.to(compute.device).parameters(),
+            model.parameters(),
             eps=1e-6,
             weight_decay=config.weight_decay,
             fused=True,

@@ -18,6 +18,7 @@ from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
 from actwise.storage import Location
 from actwise.training.data import as_shards, check_fit
+from actwise.training.evaluate_replies import evaluate_replies
 from actwise.training.models import model_folder, read_spec
 from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
@@ -55,6 +56,9 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
         as_validated = settings.get("valid_examples") if split == "valid" else None
         examples = config.examples or as_validated or sys.maxsize
         compute = fit_compute(model, model.device, config.precision)
-        figures = score(model, Split(Shards(shards), split), examples, compute)
+        dialogs = Split(Shards(shards), split)
+        figures = score(model, dialogs, examples, compute) | evaluate_replies(
+            config, folder, dialogs
+        )
     del figures["loss"]  # It depends on the weights that a run gave its losses.
     return {"split": split, **figures}

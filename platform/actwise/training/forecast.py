@@ -28,7 +28,7 @@ def forecast(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str
     timed = rows[1:] or rows
     seconds = statistics.mean(row["seconds"] for row in timed)
 
-    scored = min(config.valid_examples, worker.valid.everything.size)
+    scored = min(config.valid_examples or 0, worker.valid.everything.size)
     sampled = min(scored, _VALID_EXAMPLES * worker.engine.ranks)
     began = time.perf_counter()
     worker.validate(sampled)

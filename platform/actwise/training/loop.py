@@ -116,7 +116,7 @@ class _Loop:
     def _validate(self, row: Row) -> bool:
         """Add validation to a step's metrics, and say whether this is the best model so far."""
         config = self.job.config
-        figures = self.worker.validate(config.valid_examples)
+        figures = self.worker.validate(config.valid_examples or 0)
         row |= {f"valid/{name}": value for name, value in figures.items()}
         error = figures.get(config.best_by)
         if error is None or not math.isfinite(error):

@@ -33,6 +33,7 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
         _check_task_fit(folders[0], origin)
     else:
         expected = origin.spec.acts if origin.spec else acts
+        _check_grounding(config, folders)
         check_fit(folders, origin.name, fingerprint(origin.tokenizer), expected)
     for folder in folders:
         if folder.is_local:  # Remote shards are checked as they are copied.
@@ -99,7 +100,10 @@ def _spec(config: PretrainConfig, origin: Origin, acts: list[str]) -> ModelSpec:
     limits = traits.limits
     if layout == "flat":  # Positions run through a window and its reply.
         window = min(limits.window, shape.positions - limits.utterance - 2)
-        limits = dataclasses.replace(limits, window=window, carried=min(limits.carried, window))
+        context = min(limits.context, shape.positions - 1)
+        limits = dataclasses.replace(
+            limits, context=context, window=window, carried=min(limits.carried, window)
+        )
     if min(limits.window, shape.positions) <= limits.utterance:
         raise UserError(f"{origin.name} has {shape.positions} positions, too few for this recipe.")
     return ModelSpec(
@@ -113,6 +117,19 @@ def _spec(config: PretrainConfig, origin: Origin, acts: list[str]) -> ModelSpec:
         {"selects": config.loss.selection > 0}
         | (getattr(config, traits.options).model_dump() if traits.options else {}),
     )
+
+
+def _check_grounding(config: PretrainConfig, folders: list[Location]) -> None:
+    kinds = {
+        kind for folder in folders for kind in Manifest.read(folder).report.get("grounding", ())
+    }
+    if (needed := config.traits.needs) and needed not in kinds:
+        raise UserError(
+            f"--recipe {config.recipe} needs dialogs with `{needed}`, and --data has none. "
+            "docs/data.md lists the formats that carry it."
+        )
+    if "contradiction" in kinds and config.recipe != "bob":
+        raise UserError("--data holds inference pairs, which only --recipe bob can learn from.")
 
 
 def _check_task_fit(folder: Location, origin: Origin) -> None:

@@ -35,6 +35,8 @@ class Decode(Settings):
     """Above 0, a beam search prefers longer replies."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     """Decides the samples."""
+    candidates: Annotated[int, Field(ge=1, le=256)] | None = None
+    """plato, and dialogpt with a backward model: how many replies to choose among."""
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
@@ -52,6 +54,10 @@ class EvaluateConfig(TaskOptions):
     precision: Literal["fp32", "bf16"] | None = None
     """Default: the run's."""
     decode: Decode = Field(default_factory=Decode)
+    replies: NonNegativeInt = 200
+    """How many replies to write and score against the true ones, outside a task."""
+    judge: str | None = None
+    """An inference model for C.Score, such as cross-encoder/nli-MiniLM2-L6-H768."""
     out: str | None = None
     """Where the replies go. Default for a task: predictions-SPLIT.json in the run."""
     workers: PositiveInt = 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from actwise.corpus.dialog import Dialog, Malformed, Message
+from actwise.corpus.dialog import Dialog, Malformed, Message, noted
 from actwise.corpus.formats import Origin, reader
 
 
@@ -17,27 +17,35 @@ class _Message(Struct, gc=False):
     weight: float | None = None
     tool_calls: Any = None
     function_call: Any = None
+    persona: list[str] | None = None
+    knowledge: list[str] | None = None
 
 
 class _Chat(Struct, gc=False):
     messages: list[_Message]
     split: str | None = None
+    persona: list[str] | None = None
+    knowledge: list[str] | None = None
 
 
 @reader("messages", keys="messages role content", record=_Chat)
 def messages(record: _Chat, origin: Origin) -> Dialog:
-    return Dialog(
-        [
-            Message(
-                message.role,
-                text if type(text := message.content) is str else _words(message),
-                message.acts,
-                message.weight != 0,
+    said = [
+        Message(
+            message.role,
+            text if type(text := message.content) is str else _words(message),
+            message.acts,
+            message.weight != 0,
+        )
+        for message in record.messages
+    ]
+    holders: list[_Chat | _Message] = [record, *record.messages]
+    for at, given in enumerate(holders):
+        if given.persona or given.knowledge:
+            noted(
+                said[max(0, at - 1) :], persona=given.persona or (), knowledge=given.knowledge or ()
             )
-            for message in record.messages
-        ],
-        record.split,
-    )
+    return Dialog(said, record.split)
 
 
 def _words(message: _Message) -> str:

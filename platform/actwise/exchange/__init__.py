@@ -1,0 +1,1 @@
+"""Models that leave for Transformers, and GALAXY checkpoints that come in."""

@@ -1,0 +1,78 @@
+"""Has a model write replies to held-out dialogs, and scores them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from actwise.batches.layouts import Excerpt
+from actwise.batches.sampling import Split
+from actwise.recipes.base import Recipe, with_reply
+from actwise.storage import Location
+from actwise.tasks.scorers import replies
+from actwise.training.spreading import spread
+from actwise.training.using import EvaluateConfig
+
+_CANDIDATES, _RANKED_AT_ONCE = 10, 8
+
+
+def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> dict[str, Any]:
+    """The same replies for every model. Inference pairs are no dialogs, and are left out."""
+    picks = list(split.everything.scattered(0, min(config.replies, split.everything.size)))
+    excerpts = [e for e in split.read(picks, None) if not e.turns[e.replies[0]].relation]
+    if not excerpts:
+        return {}
+
+    def work(model: Recipe, rank: int, ranks: int) -> list[dict[str, Any]]:
+        mine = excerpts[rank::ranks]
+        written = model.respond(mine, dataclasses.replace(model.decoding, **config.decode.given()))
+        return [
+            {
+                "prompt": model.text(excerpt.turns[at - 1].tokens),
+                "reply": model.text(tokens),
+                "true_reply": model.text(excerpt.turns[at].tokens),
+                "persona": [model.text(fact) for fact in excerpt.turns[at].persona],
+                "ranked_first": first,
+            }
+            for excerpt, tokens, first in zip(
+                mine, written, _ranked_first(model, excerpts, rank, ranks)
+            )
+            for at in excerpt.replies
+        ]
+
+    rows = [row for part in spread(work, folder, config.workers, config.precision) for row in part]
+    written, true, personas, firsts = (
+        [row[name] for row in rows] for name in ("reply", "true_reply", "persona", "ranked_first")
+    )
+    figures = replies.figures(written, true) | {"replies": len(rows)}
+    if len(rows) >= _CANDIDATES:
+        figures[f"recall_1_of_{_CANDIDATES}"] = sum(firsts) / len(rows)
+    if config.judge:
+        from actwise.tasks.scorers.consistency import c_score
+
+        figures["c_score"] = c_score(written, personas, config.judge)
+    if config.out:
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        Location.of(config.out).write("".join(lines).encode())
+    return figures
+
+
+def _ranked_first(model: Recipe, excerpts: Sequence[Excerpt], rank: int, ranks: int) -> list[bool]:
+    """Whether each true reply beats those of the following excerpts that differ from it."""
+    true = [excerpt.turns[excerpt.replies[0]].tokens for excerpt in excerpts]
+    mine, firsts = range(rank, len(excerpts), ranks), []
+    for start in range(0, len(mine), _RANKED_AT_ONCE):
+        rows = [
+            (at, [true[(at + n) % len(true)] for n in range(_CANDIDATES)])
+            for at in mine[start:][:_RANKED_AT_ONCE]
+        ]
+        scores = model.fit(
+            [with_reply(excerpts[at], tokens) for at, some in rows for tokens in some]
+        )
+        for (at, some), row in zip(rows, scores.view(len(rows), -1).tolist()):
+            firsts.append(all(row[0] > s or np.array_equal(true[at], t) for t, s in zip(some, row)))
+    return firsts

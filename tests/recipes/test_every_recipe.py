@@ -1,0 +1,260 @@
+"""What holds for every recipe."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import actwise
+from actwise.exchange.export import export
+from actwise.recipes.catalog import RECIPES
+from actwise.shards.ingest import ingest
+from actwise.shards.options import IngestOptions
+from actwise.training.evaluate import evaluate
+from actwise.training.launch import trainer
+from actwise.training.placement import Placement
+from actwise.training.rank import join_ranks
+from actwise.training.using import EvaluateConfig
+from tests import jobs
+
+CASES = {
+    "galaxy": {"layout": "turn"},
+    "plato": {"plato.latents": 3},
+    "dialogpt": {"dialogpt.mmi": True},
+    "single-input": {"transfer.marking": "both", "loss.choice": 1},
+    "multi-input": {"loss.choice": 1, "loss.context": 0.5, "loss.risk": 1, "batch": 3},
+    "knowledge": {"knowledge.picks": 2},
+    "bob": {"bob.warmup_share": 0.25},
+    "supervised": {},
+    **{name: {"labeled_ratio": 0.5} for name in ("pseudo-label", "variational", "self-training")},
+    "jsa": {"labeled_ratio": 0.9, "labeled_share": 0.1, "batch": 40, "jsa.proposals": "sampled"},
+}
+COMMON = {
+    "steps": 4,
+    "batch": 6,
+    "dropout": 0,
+    "lr": 1e-3,
+    "precision": "fp32",
+    "valid_examples": 4,
+}
+DIALOG = {
+    "messages": ["i need a taxi", "which day ?", "for friday please"],
+    "persona": ["i need a bus"],
+    "knowledge": ["booked for friday", "there is no taxi"],
+}
+every_recipe = pytest.mark.parametrize("recipe", CASES)
+
+
+def test_every_recipe_is_covered():
+    assert CASES.keys() == RECIPES.keys()
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("recipes")
+
+
+@pytest.fixture(scope="module")
+def settings(root, bert, gpt2, shop):
+    dialogs, pairs = (
+        jobs.write_corpus(root / "dialogs.jsonl", 80, grounded=True),
+        root / "nli.jsonl",
+    )
+    records = [
+        {"sentence1": f"i need a {thing}", "sentence2": f"a {other}", "gold_label": label}
+        for thing, wrong in zip(jobs.THINGS, jobs.THINGS[1:])
+        for other, label in ((thing, "entailment"), (wrong, "contradiction"))
+    ]
+    pairs.write_text("\n".join(map(json.dumps, records)))
+    backbones = {"bert": bert, "gpt2": gpt2}
+    for name, backbone in backbones.items():
+        ingest([dialogs], root / name, IngestOptions(tokenizer=backbone))
+    ingest([pairs], root / "nli", IngestOptions(tokenizer=bert))
+
+    def of(recipe):
+        family = "gpt2" if recipe == "supervised" else RECIPES[recipe].family
+        data = shop if RECIPES[recipe].for_tasks else {"data": str(root / family)}
+        if recipe == "bob":
+            data = {"data": [str(root / "bert"), str(root / "nli")], "weights": [2, 1]}
+        return COMMON | data | {"recipe": recipe, "backbone": backbones[family]} | CASES[recipe]
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def alone(root, settings):
+    def run(recipe):
+        if not (out := root / f"alone-{recipe}").exists():
+            jobs.train_here(out, settings(recipe))
+        return out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def resumed_on_two(cluster, root, settings):
+    """Each recipe is stopped on two Ray Train workers, and then resumed by them."""
+    with contextlib.ExitStack() as leases:
+        prepared = [leases.enter_context(jobs.prepared(root / r, settings(r))) for r in CASES]
+
+        def work():
+            from actwise.training.loop import train
+
+            device = join_ranks(120)
+            for job in prepared:
+                train(job, device, jobs.Listener(stop_after=3))
+                torch.distributed.barrier()
+                train(job, device, jobs.Listener())
+
+        trainer(work, prepared[0], Placement(2, 1, gpu=False), restarts=0).fit()
+    return root
+
+
+@every_recipe
+def test_two_workers_that_resume_equal_one_that_does_not(alone, resumed_on_two, recipe):
+    one, two = alone(recipe), resumed_on_two / recipe
+    assert_close(jobs.last_weights(two), jobs.last_weights(one), atol=2e-5, rtol=1e-3)
+    for ours, theirs in zip(jobs.rows(two), jobs.rows(one), strict=True):
+        names = [
+            n
+            for n in theirs
+            if n.startswith(("loss", "valid/", "grad_norm", "accept", "reward"))
+            and theirs[n] is not None
+        ]
+        assert {n: ours[n] for n in names} == pytest.approx(
+            {n: theirs[n] for n in names}, 1e-3, 1e-5
+        )
+    losses = {
+        name for row in jobs.rows(one) for name in row if name.startswith("loss/") and row[name]
+    }
+    # Without dropout, galaxy's two views agree.
+    unused = {"single-input": ["context", "risk"], "galaxy": ["kl"]}.get(recipe, [])
+    assert losses == {
+        f"loss/{name}" for name in actwise.load(one).recipe.losses if name not in unused
+    }
+    assert ("acceptance_rate" in jobs.rows(two)[-1]) == (recipe == "jsa")
+
+
+@every_recipe
+def test_no_prediction_reads_a_later_token(alone, recipe):
+    model = actwise.load(alone(recipe))
+    if recipe == "plato":  # The posterior reads the reply by design, so hold the latent still.
+        torch.nn.init.zeros_(model.recipe.posterior.weight)
+    first, second = (model.logits(DIALOG, f"there is no {word} today") for word in ("bus", "room"))
+    labels = [
+        model.recipe.layout.labels(excerpt.turns[-1].tokens)
+        for excerpt in model._with_replies(DIALOG, ["there is no bus", "there is no room"])
+    ]
+    changed = next(at for at, (a, b) in enumerate(zip(*labels)) if a != b)
+    assert_close(first[: changed + 1], second[: changed + 1])
+    assert not torch.allclose(first[changed + 1], second[changed + 1])
+
+
+@every_recipe
+def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, settings, recipe):
+    run, data = alone(recipe), {"data": settings(recipe)["data"]}
+    decode = {"decode.max_tokens": 4, "replies": 10} if not RECIPES[recipe].for_tasks else {}
+    found = evaluate(EvaluateConfig.parse({"model": str(run), "examples": 4}, data, decode))
+    validated = {
+        k.removeprefix("valid/"): v for k, v in jobs.rows(run)[-1].items() if "valid/" in k
+    }
+    shared = validated.keys() & found.keys()
+    assert {"token_nll", "combined"} & shared and {"bleu", "bleu_4"} & found.keys()
+    assert {k: found[k] for k in shared} == pytest.approx({k: validated[k] for k in shared}, 1e-4)
+
+
+@pytest.mark.parametrize("recipe", [name for name in CASES if not RECIPES[name].for_tasks])
+def test_cached_decoding_of_a_batch_gives_the_logits_that_training_computes(
+    alone, recipe, monkeypatch
+):
+    from actwise.model.decoding import Search
+    from actwise.recipes.base import REPLIES, with_reply
+    from actwise.recipes.step import Compute
+
+    model, seen, choices = actwise.load(alone(recipe)), [], Search._choices
+    network = model.recipe
+    if recipe == "plato":
+        torch.nn.init.zeros_(network.posterior.weight)
+
+    def watched(search, logits, paths, step):
+        seen.extend(
+            (path.prompt, list(path.tokens), row.clone())
+            for path, row in zip(paths, logits)
+            if path
+        )
+        return choices(search, logits, paths, step)
+
+    monkeypatch.setattr(Search, "_choices", watched)
+    dialogs = [DIALOG, "thanks"]
+    model.replies(dialogs, beams=2, temperature=0, min_tokens=4, max_tokens=4, candidates=1)
+    assert len(seen) == 2 * 7
+    for prompt, tokens, logits in seen:
+        pieces = network.pieces_of([with_reply(model._excerpts(dialogs)[prompt], tokens)], REPLIES)
+        expected = network.logits(network.collate(pieces, REPLIES, Compute(), 0.0))[-1]
+        assert_close(logits, expected.detach(), atol=1e-5, rtol=1e-4)
+
+
+WITHOUT_ACTWISE = """
+import json, sys, torch, transformers
+sys.modules.update(dict.fromkeys(["actwise", "ray", "pydantic", "msgspec", "deepspeed"]))
+dialog, found = json.loads(sys.argv[1]), {}
+for folder, name in json.loads(sys.argv[2]).items():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    auto = getattr(transformers, name)
+    model = auto.from_pretrained(folder, trust_remote_code=True)
+    if hasattr(model.dialog, "use_entities"):
+        model.dialog.use_entities(json.loads(sys.argv[3]))
+    plain, report = auto.from_pretrained(folder, trust_remote_code=False, output_loading_info=True)
+    assert all("pooler" in key for key in report["missing_keys"]) and not report["unexpected_keys"]
+    text = "<|endoftext|>".join([*dialog["messages"], "booked"])
+    found[folder] = {
+        "logits": model.dialog.logits(dialog, "booked"),
+        "reply": model.dialog.reply(dialog, max_tokens=5),
+        "plain": plain(**tokenizer(text, return_tensors="pt"))[0][0].detach(),
+    }
+torch.save(found, sys.argv[4])
+"""
+
+
+def test_an_export_gives_the_same_logits_and_replies_without_actwise(alone, tmp_path):
+    folders = {
+        str(tmp_path / r): export(str(alone(r)), str(tmp_path / r))["auto_class"] for r in CASES
+    }
+    entities = actwise.load(alone("jsa")).recipe.codec.domain.entities
+    assert "euros" not in (tmp_path / "jsa/actwise.json").read_text()
+    words = [*map(json.dumps, (DIALOG, folders, entities)), tmp_path / "found.pt"]
+    environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
+    subprocess.run([sys.executable, "-c", WITHOUT_ACTWISE, *words], check=True, env=environment)
+    for folder, found in torch.load(tmp_path / "found.pt").items():
+        model = actwise.load(alone(Path(folder).name))
+        expected = model.logits(DIALOG, "booked")
+        assert_close(found["logits"], expected, atol=1e-4, rtol=0)
+        assert found["reply"] == model.reply(DIALOG, max_tokens=5)
+        if folder.endswith("dialogpt"):
+            assert_close(found["plain"][-len(expected) :], expected, atol=1e-4, rtol=0)
+
+
+def test_the_docs_recipe_trains_from_outside_the_package(toy_settings, tmp_path, monkeypatch):
+    example = Path(__file__).parents[2] / "docs/example"
+    points = tomllib.loads((example / "pyproject.toml").read_text())["project"]["entry-points"]
+    (installed := tmp_path / "calm-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: calm\nVersion: 1\n")
+    ((group, entries),) = points.items()
+    (installed / "entry_points.txt").write_text(f"[{group}]\ncalm = {entries['calm']}\n")
+    for path in (tmp_path, example):
+        monkeypatch.syspath_prepend(path)
+    for name, weight in (("plain", 0), ("run", 3)):
+        own = {"recipe": "calm", "loss.own": weight, "steps": 30}
+        jobs.train_here(tmp_path / name, toy_settings, own)
+    plain, last = (jobs.rows(tmp_path / name)[-1] for name in ("plain", "run"))
+    assert last["loss"] == pytest.approx(last["loss/generation"] + 3 * last["loss/repetition"])
+    assert last["loss/repetition"] < plain["loss/repetition"]
+    assert actwise.load(tmp_path / "run").reply("i need a taxi")["content"]
+    assert sum(len(file.read_text().splitlines()) for file in example.glob("*.*")) < 60

@@ -1,0 +1,124 @@
+"""A fine-tuned model, from its run to a conversation."""
+
+import copy
+import json
+
+import pytest
+import torch
+
+import actwise
+from actwise.errors import UserError
+from actwise.model.decoding import Decoding
+from actwise.recipes.base import REPLIES, with_reply
+from actwise.recipes.conducting import conduct
+from actwise.recipes.stored import load_model
+from actwise.storage import Location
+from actwise.tasks import predictions
+from actwise.tasks.corpus import Corpus
+from actwise.tasks.options import TaskOptions
+from actwise.training.evaluate import evaluate
+from actwise.training.labelling import label
+from actwise.training.using import EvaluateConfig, LabelConfig
+from tests import jobs
+from tests import shop as toy_shop
+
+
+@pytest.fixture(scope="module")
+def dialogs(shop_run):
+    return Corpus.stored(Location.of(shop_run / "shards")).part("valid")
+
+
+def test_a_conversation_tracks_the_state_and_fills_in_the_entity(shop_run):
+    model, messages = actwise.load(shop_run), []
+    for text in ("i want a blue chair", "a large one", "how much is it ?"):
+        messages.append({"role": "user", "content": text})
+        messages.append(model.reply(messages))
+    asked, offered, priced = messages[1::2]
+    assert (asked["acts"], asked["matches"]) == (["request"], 2)
+    assert offered["state"] == {"chair": {"colour": "blue", "size": "large"}}
+    assert (offered["content"], priced["content"]) == ("we have the elm", "it costs 35 euros")
+    assert model.reply([message["content"] for message in messages[:-1]]) == priced
+    assert model.reply(["i need a green chair", "which size ?", "a large one"])["matches"] == 0
+    assert next(iter(model.acts("i want a red chair"))) == "request"
+    assert model.rank("i want a red chair", ["goodbye", "which size ?"])[0][0] == "which size ?"
+
+
+def test_conducting_many_dialogs_equals_plain_decoding_of_each(shop_run, dialogs, monkeypatch):
+    model = load_model(Location.of(shop_run / "model"))
+    fast = conduct(model, dialogs, model.decoding)
+
+    def plainly(excerpts, decoding, given):
+        (excerpt,), tokens, forced = excerpts, [], model.grammar(excerpts, given)
+        while True:
+            states = model.read(model.pieces_of([with_reply(excerpt, tokens)], REPLIES))["reply"]
+            likeliest = model.spec.outputs[int((model.stack.head() @ states[-1]).argmax())]
+            if (token := forced(0, tokens) or likeliest) == model.spec.eos:
+                return [tokens]
+            tokens.append(token)
+
+    monkeypatch.setattr(model, "respond", plainly)
+    assert fast == [conduct(model, [dialog], model.decoding)[0] for dialog in dialogs]
+
+
+def test_no_gold_label_is_read_without_its_switch(shop_run, dialogs):
+    model, wrong = load_model(Location.of(shop_run / "model")), copy.deepcopy(dialogs)
+    for exchange in (exchange for dialog in wrong for exchange in dialog.exchanges):
+        exchange.state, exchange.reply = {"chair": {"colour": "red", "size": "small"}}, "goodbye"
+        exchange.domains, exchange.booking, exchange.acts = ["other"], "fail", []
+    answers = conduct(model, dialogs, Decoding())
+    assert conduct(model, wrong, Decoding()) == answers
+    for switch in ("state", "domain", "history"):
+        assert conduct(model, wrong, Decoding(), [switch]) != answers
+    told = conduct(model, wrong, Decoding(), ["state"])
+    assert {turn.state["chair"]["colour"] for turns in told for turn in turns} == {"red"}
+
+
+def test_evaluate_equals_validation_on_any_workers_and_its_file_scores_alike(
+    cluster, shop_run, shop, tmp_path
+):
+    settings = {"model": str(shop_run), "data": shop["data"], "out": str(tmp_path / "p.json")}
+    report = evaluate(EvaluateConfig.parse(settings))
+    assert report["combined"] == pytest.approx(jobs.rows(shop_run)[-1]["valid/combined"])
+    assert (report["match"], report["gold"]) == (100, [])
+    assert evaluate(EvaluateConfig.parse(settings, {"workers": 2})) == report
+    shards = [str(shop_run / "shards")]
+    scored = predictions.score(settings["out"], shards, "valid", TaskOptions(task="own"), print)
+    assert scored["combined"] == report["combined"]
+
+
+def test_labels_are_written_out_and_marked(shop_run, tmp_path):
+    records = toy_shop.records(12)
+    bare = copy.deepcopy(records)
+    for message in (message for record in bare[1:] for message in record["messages"]):
+        message.pop("state", None), message.pop("acts", None)
+    config = LabelConfig(
+        model=str(shop_run),
+        data=toy_shop.write(tmp_path, bare)["data"],
+        out=str(tmp_path / "out.jsonl"),
+    )
+    assert label(config)["model_labelled"] == 11
+    written = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
+    assert [record.get("labels") for record in written] == [None] + ["model-labelled"] * 11
+    for found, true in zip(written[1:], records[1:]):
+        for ours, theirs in zip(found["messages"][1::2], true["messages"][1::2]):
+            assert ours == theirs | {"state": {"chair": theirs["state"]}}
+    with pytest.raises(UserError, match="exists"):
+        label(config)
+
+
+def test_fine_tuning_keeps_a_pretrained_models_weights_and_act_head(toy_settings, shop, tmp_path):
+    jobs.train_here(tmp_path / "pre", toy_settings)
+    start = {"model": str(tmp_path / "pre"), "steps": 1, "lr": 1e-12, "valid_examples": 1}
+    jobs.train_here(tmp_path / "task", shop, start)
+    before, after = (jobs.last_weights(tmp_path / name) for name in ("pre", "task"))
+    for name in ("act_head.weight", "stack.turn_bias", "stack.tokens.weight"):
+        torch.testing.assert_close(after[name][: len(before[name])], before[name])
+
+
+def test_gpt2_is_trained_as_ubar_on_the_users_words_too(gpt2, shop, tmp_path):
+    jobs.train_here(tmp_path, shop, {"backbone": gpt2, "steps": 2, "valid_examples": 2})
+    model = load_model(Location.of(tmp_path / "model"))
+    assert (model.spec.layout, model.options["context"]) == ("flat", "dialog")
+    (excerpt,) = actwise.load(tmp_path)._excerpts([["a red chair", "which size ?", "small"]])
+    (piece,) = model.pieces(excerpt, model.views(training=True))
+    assert [turn.is_reply for turn in piece.replies] == [False, True]
