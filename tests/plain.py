@@ -96,7 +96,7 @@ def losses(model, excerpts):
     spec = model.spec
     build = turn_sequence if spec.layout == "turn" else dialog_sequence
     tokens, acts, selections = [], [], []
-    for turns, replies, negatives in excerpts:
+    for turns, replies, negatives, *_ in excerpts:
         for at in replies:
             true = turns[at].tokens
             sequences = [build(turns, at, true, spec, False)]

@@ -74,4 +74,5 @@ def test_runtime_environment():
     "config", sorted((ROOT / "jobs/configs").rglob("*.yaml")), ids=lambda p: p.stem
 )
 def test_shipped_configs_parse(config):
-    assert parse("pretrain", ["--config", str(config)])[0].model_fields_set
+    command = "finetune" if config.parent.name == "finetune" else "pretrain"
+    assert parse(command, ["--config", str(config), "--data", "x"])[0].model_fields_set > {"data"}

@@ -165,7 +165,7 @@ def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, set
     validated = {
         k.removeprefix("valid/"): v for k, v in jobs.rows(run)[-1].items() if "valid/" in k
     }
-    shared = validated.keys() & found.keys()
+    shared = {name for name in found if validated.get(name) is not None}
     assert {"token_nll", "combined"} & shared and {"bleu", "bleu_4"} & found.keys()
     assert {k: found[k] for k in shared} == pytest.approx({k: validated[k] for k in shared}, 1e-4)
 

@@ -70,7 +70,9 @@ def export(model: str, out: str) -> dict[str, Any]:
     )
     (folder / "README.md").write(card.encode())
     mapped = {"auto_map": {auto_class: f"exchange_modeling.{own}"}} if has_code else {}
-    (folder / "config.json").write_json(_config(spec) | {"architectures": [stock]} | mapped)
+    (folder / "config.json").write_json(
+        transformers_config(spec) | {"architectures": [stock]} | mapped
+    )
     return {"out": str(folder), "auto_class": auto_class}
 
 
@@ -86,7 +88,7 @@ def _without_entities(spec: ModelSpec) -> ModelSpec:
     return dataclasses.replace(spec, options=spec.options | {"domain": domain})
 
 
-def _config(spec: ModelSpec) -> dict[str, Any]:
+def transformers_config(spec: ModelSpec) -> dict[str, Any]:
     shape = spec.shape
     common = {"model_type": shape.family, "vocab_size": shape.vocabulary, "dtype": "float32"}
     if shape.family == "bert":

@@ -125,7 +125,7 @@ class Knowledge(Recipe):
         counts, found = [len(_reply(excerpt).knowledge) for excerpt in grounded], []
         for choose in ways:
             rows = iter(self.pointer(encodings, counts, self.most, choose)[0].tolist())
-            picks = (next(rows) if _reply(excerpt).knowledge else [] for excerpt in excerpts)
+            picks: list[list[int]] = [next(rows) if _reply(e).knowledge else [] for e in excerpts]
             found.append([[at for at in some if at != STOP] for some in picks])
         return found
 

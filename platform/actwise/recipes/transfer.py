@@ -45,7 +45,7 @@ class Targets:
 
 class Transfer(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "context", "choice", "risk")
-    reads = (*READS, "context", "guess")
+    reads: ClassVar[tuple[str, ...]] = (*READS, "context", "guess")
     decoding = Decoding(beams=3, max_tokens=128, length_penalty=0.6)
 
     def __init__(
@@ -157,7 +157,7 @@ class Transfer(Recipe):
             return nll
         right = (states * self.stack.tokens(labels)).sum()
         others = ((states.sum(0) * table.sum(0)).sum() - right) / (len(table) - 1)
-        return nll + _SMOOTHING * (right - others)
+        return torch.add(nll, right - others, alpha=_SMOOTHING)
 
     @torch.no_grad()
     def explore(

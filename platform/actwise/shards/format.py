@@ -70,7 +70,7 @@ class Manifest:
         if not (folder / MANIFEST).exists():
             raise UserError(f"{folder} holds no finished shards. Make them with `actwise ingest`.")
         fields = (folder / MANIFEST).read_record(FORMAT_VERSION)
-        return cls(**fields | {"files": [ShardFile(**file) for file in fields["files"]]})
+        return cls(files=[ShardFile(**file) for file in fields.pop("files")], **fields)
 
     def write(self, folder: Location) -> None:
         (folder / MANIFEST).write_record(FORMAT_VERSION, dataclasses.asdict(self))

@@ -49,7 +49,12 @@ def select(index: dict[str, Array], excluded: Array, options: IngestOptions) -> 
         )
     if options.valid_share and not (splits[reasons == 0] == _VALID).any():
         candidates = np.flatnonzero((splits == _TRAIN) & (reasons == 0))
-        splits[candidates[_held_out(index["group"][candidates], options.valid_share)]] = _VALID
+        groups, is_labeled = index["group"][candidates], index["labeled_replies"][candidates] > 0
+        held = _held_out(groups, options.valid_share)
+        if not (held & is_labeled).any():  # With few labels, acts could not be scored otherwise.
+            labeled = groups[is_labeled]
+            held |= _among(groups, labeled[_held_out(labeled, options.valid_share)])
+        splits[candidates[held]] = _VALID
     return splits, reasons
 
 

@@ -98,7 +98,7 @@ class Bob(Settings):
 
 
 class Jsa(Settings):
-    supervised_share: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    supervised_share: Share = 0.4
     """The share of the steps that come first and use labelled dialogs alone."""
     proposals: Literal["greedy", "sampled"] = "greedy"
     """Greedy is as published. Only sampled proposals make the chain converge to the posterior."""

@@ -39,7 +39,8 @@ def figures(replies: Sequence[str], references: Sequence[str]) -> dict[str, floa
 
 def nist(replies: Sequence[Words], references: Sequence[Words], order: int = 4) -> float:
     written, expected = (sum(map(len, some)) for some in (replies, references))
-    counts = sum((_pooled(references, n) for n in range(1, order + 1)), Counter({(): expected}))
+    counts = sum((_pooled(references, n) for n in range(1, order + 1)), Counter[tuple[str, ...]]())
+    counts[()] = expected
     score = 0.0
     for n in range(1, order + 1):
         matched = (_pooled([a], n) & _pooled([b], n) for a, b in zip(replies, references))
