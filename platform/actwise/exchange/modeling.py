@@ -21,28 +21,35 @@ from actwise.recipes.base import Recipe as Trained
 from actwise.recipes.talking import DialogModel
 from actwise.recipes.task_talking import dialog_model
 
-
-def _dialog(model: Any) -> DialogModel:
-    def file(name: str) -> Path:
-        return Path(str(cached_file(model.name_or_path, name, revision=model.config._commit_hash)))
-
-    fields = json.loads(file("actwise.json").read_bytes())
-    del fields["format_version"]
-    tokenizer = Tokenizer.from_file(str(file("tokenizer.json")))
-    tokenizer.encode_special_tokens = True
-    recipe = Trained(ModelSpec.of(fields), None, tokenizer)
-    shared = from_transformers(recipe.stack, model.state_dict(), first_token=0)
-    others = safetensors.torch.load_file(file("actwise.safetensors"))
-    recipe.load_state_dict({f"stack.{name}": tensor for name, tensor in shared.items()} | others)
-    return dialog_model(recipe.to(model.device))
+_HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "token", "local_files_only")
 
 
-class ActwiseBert(BertModel):
-    dialog = functools.cached_property(_dialog)
+class _WithDialog:
+    @classmethod
+    def from_pretrained(cls, source: Any, *arguments: Any, **options: Any) -> Any:
+        loaded = super().from_pretrained(source, *arguments, **options)  # type: ignore[misc]
+        where = {name: options[name] for name in _HUB_OPTIONS if name in options}
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        model.find = functools.partial(cached_file, source, **where)
+        return loaded
 
+    @functools.cached_property
+    def dialog(self: Any) -> DialogModel:
+        fields = json.loads(Path(self.find("actwise.json")).read_bytes())
+        del fields["format_version"]
+        tokenizer = Tokenizer.from_file(self.find("tokenizer.json"))
+        tokenizer.encode_special_tokens = True
+        recipe = Trained(ModelSpec.of(fields), None, tokenizer)
+        shared = from_transformers(recipe.stack, self.state_dict(), first_token=0)
+        others = safetensors.torch.load_file(self.find("actwise.safetensors"))
+        recipe.load_state_dict({f"stack.{name}": t for name, t in shared.items()} | others)
+        return dialog_model(recipe.to(self.device))
+
+
+class ActwiseBert(_WithDialog, BertModel):  # type: ignore[misc]
     def __init__(self, config: Any) -> None:
         super().__init__(config, add_pooling_layer=False)
 
 
-class ActwiseGpt2(GPT2LMHeadModel):
-    dialog = functools.cached_property(_dialog)
+class ActwiseGpt2(_WithDialog, GPT2LMHeadModel):  # type: ignore[misc]
+    pass
