@@ -145,6 +145,11 @@ class PretrainConfig(IngestOptions):
         """The length of a first stage on labelled examples alone."""
         return 0
 
+    def stage(self, step: int) -> tuple[float, int, int]:
+        """The peak rate of a step's stage, the step's number within it, and its length."""
+        assert self.lr and self.steps
+        return self.lr, step, self.steps
+
     def error(self, figure: float) -> float:
         """The value of `best_by`, signed so that lower is better."""
         return figure if self.best_by in ("loss", "token_nll") else -figure
@@ -194,3 +199,11 @@ class FinetuneConfig(PretrainConfig, TaskOptions):
     @property
     def labeled_steps(self) -> int:
         return round(self.jsa.supervised_share * (self.steps or 0)) if self.traits.infers else 0
+
+    def stage(self, step: int) -> tuple[float, int, int]:
+        peak, _, steps = super().stage(step)
+        if not self.traits.infers:
+            return peak, step, steps
+        if step <= (first := self.labeled_steps):
+            return peak, step, first
+        return peak * self.jsa.lr_share, step - first, steps - first

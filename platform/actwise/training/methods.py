@@ -100,5 +100,7 @@ class Bob(Settings):
 class Jsa(Settings):
     supervised_share: Share = 0.4
     """The share of the steps that come first and use labelled dialogs alone."""
+    lr_share: Annotated[float, Field(gt=0)] = 0.33
+    """The second stage's peak rate, as a share of --lr. At the full rate, inferred labels drift."""
     proposals: Literal["greedy", "sampled"] = "greedy"
     """Greedy is as published. Only sampled proposals make the chain converge to the posterior."""

@@ -24,6 +24,9 @@ from actwise.training.run import SCRATCH
 from actwise.training.task_data import task_shards, task_spec
 from actwise.training.watcher import Watcher
 
+_FEWEST_LABELED = 0.4
+"""Of a batch, by default, where labels are inferred: with fewer true ones they drift."""
+
 
 def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) -> Job:
     origin = Origin(config)
@@ -46,6 +49,8 @@ def prepare(config: PretrainConfig, run: Location, owner: str, watcher: Watcher)
     if is_task and not labeled:
         raise UserError("Fine-tuning needs some dialogs with states. Raise --labeled_ratio.")
     config = _with_length(config, labeled if config.recipe == "supervised" else examples)
+    if config.traits.infers and labeled < _FEWEST_LABELED * examples:
+        config = config.with_defaults({"labeled_share": _FEWEST_LABELED})
     Sampler(shards, mixture(config))
     watcher.say(
         f"{examples:,} training examples, {labeled:,} of them labelled. {config.steps:,} steps of "

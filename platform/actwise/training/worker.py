@@ -108,12 +108,10 @@ class Worker:
 
     def learning_rate(self, step: int) -> float:
         """Linear up, then linear down. Neither the first step nor the last is wasted at 0."""
-        config, steps = self.job.config, self.job.steps
-        assert config.lr
-        if first := config.labeled_steps:  # Each stage has a schedule of its own.
-            step, steps = (step, first) if step <= first else (step - first, steps - first)
+        config = self.job.config
+        peak, step, steps = config.stage(step)
         warmup = max(1, math.ceil(config.warmup * steps))
-        return config.lr * min(step / warmup, (steps + 1 - step) / (steps + 1 - warmup))
+        return peak * min(step / warmup, (steps + 1 - step) / (steps + 1 - warmup))
 
     def validate(self, examples: int) -> dict[str, Any]:
         engine = self.engine
