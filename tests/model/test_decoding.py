@@ -116,3 +116,9 @@ def test_a_reply_stops_at_the_last_position():
     (reply,) = model.respond([excerpt], Decoding(min_tokens=9999, max_tokens=9999))
     assert len(reply) + len(excerpt.turns[0].tokens) + 1 == model.spec.shape.positions
     assert keys_of([excerpt]) == [1] and np.all(np.array(reply) != model.spec.eos)
+
+
+def test_a_way_of_decoding_that_is_asked_for_replaces_the_recipes():
+    assert Decoding(beams=5).changed(top_p=0.9) == Decoding(temperature=1, top_p=0.9)
+    assert Decoding(temperature=1).changed(beams=3) == Decoding(beams=3)
+    assert Decoding(beams=5).changed(temperature=0, max_tokens=9) == Decoding(beams=5, max_tokens=9)

@@ -13,11 +13,17 @@ import torch
 from torch.testing import assert_close
 
 import actwise
+from actwise.batches.sampling import Sampler
 from actwise.exchange.export import export
+from actwise.model.decoding import Search
+from actwise.recipes.base import REPLIES, one_by_one, with_reply
 from actwise.recipes.catalog import RECIPES
+from actwise.recipes.step import Compute, Step
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
+from actwise.shards.reading import Shards
 from actwise.training.evaluate import evaluate
+from actwise.training.job import mixture
 from actwise.training.launch import trainer
 from actwise.training.placement import Placement
 from actwise.training.rank import join_ranks
@@ -174,10 +180,6 @@ def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, set
 def test_cached_decoding_of_a_batch_gives_the_logits_that_training_computes(
     alone, recipe, monkeypatch
 ):
-    from actwise.model.decoding import Search
-    from actwise.recipes.base import REPLIES, with_reply
-    from actwise.recipes.step import Compute
-
     model, seen, choices = actwise.load(alone(recipe)), [], Search._choices
     network = model.recipe
     if recipe == "plato":
@@ -199,6 +201,23 @@ def test_cached_decoding_of_a_batch_gives_the_logits_that_training_computes(
         pieces = network.pieces_of([with_reply(model._excerpts(dialogs)[prompt], tokens)], REPLIES)
         expected = network.logits(network.collate(pieces, REPLIES, Compute(), 0.0))[-1]
         assert_close(logits, expected.detach(), atol=1e-5, rtol=1e-4)
+
+
+@every_recipe
+def test_bf16_stays_close_to_fp32_on_the_best_device(alone, settings, recipe, tmp_path):
+    with jobs.prepared(tmp_path, settings(recipe), {"batch": 3, "labeled_share": None}) as job:
+        sampler = Sampler(Shards(job.shards), mixture(job.config))
+        excerpts = sampler.split.read(sampler.picks(job.steps), 1)
+    model, losses = actwise.load(alone(recipe)).recipe, []
+    half, full = (Compute(model.device, precision) for precision in ("bf16", "fp32"))
+    with half.autocast():
+        explored = model.explore(excerpts, Step())[0] if model.explores else excerpts
+        assert model.respond(one_by_one(excerpts)[:2], model.decoding.changed(max_tokens=3))
+    for compute in (half, full):
+        batch = model.train().micro_batches(explored, compute, progress=1.0)[0]
+        losses.append(model.objective(model(batch, compute.precision), batch.counts))
+        losses[-1].backward()
+    assert_close(*losses, atol=0, rtol=0.03)
 
 
 WITHOUT_ACTWISE = """

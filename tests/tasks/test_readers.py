@@ -11,6 +11,7 @@ from actwise.tasks.corpus import Corpus, text_key
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
+from actwise.tasks.readers.multiwoz_turns import located
 from actwise.tasks.spans import Codec, markers
 from actwise.tasks.text import tidy
 from tests import shop as toy_shop
@@ -89,6 +90,15 @@ def test_each_version_of_multiwoz_gives_the_same_exchange(tmp_path):
             Act("hotel", "offerbook", []),
         ]
         assert (dialog.id, dialog.goal["hotel"].requests) == ("a", ["phone", "reference"])
+
+
+@pytest.mark.parametrize(
+    "text", ["Yes, it's 2: Mill Road, Ely.", "Yes , it 's 2 : Mill Road , Ely ."]
+)
+def test_spans_count_tokens_whether_or_not_the_text_is_tokenised(text):
+    spans = [["", "Choice", "2", 4, 4], ["", "Addr", "Mill Road , Ely", 6, 9]]
+    found = [text[start:end].replace(" ,", ",") for _, _, start, end in located(text, spans)]
+    assert found == ["2", "Mill Road, Ely"]
 
 
 def test_a_record_of_another_shape_is_named(tmp_path):

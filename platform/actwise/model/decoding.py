@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -41,6 +42,15 @@ class Decoding:
             raise UserError(
                 "Choose between beams and a temperature: a beam search does not sample."
             )
+
+    def changed(self, **given: Any) -> Decoding:
+        """Asking for samples turns a recipe's beams off, and the other way round."""
+        implied: dict[str, Any] = {}
+        if given.get("beams", 1) > 1:
+            implied = {"temperature": 0.0}
+        elif given.get("temperature", bool(given.keys() & {"top_k", "top_p"})):
+            implied = {"beams": 1, "temperature": self.temperature or 1.0}
+        return dataclasses.replace(self, **implied | given)
 
 
 class Continuation(Protocol):

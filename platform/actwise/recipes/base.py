@@ -26,7 +26,7 @@ from actwise.recipes.step import Compute, Method, MicroBatch, Step
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
 from actwise.tasks.text import respaced
 
-_RANKED_AT_ONCE = 128
+_SCORED_AT_ONCE = 64
 States = dict[str, Tensor]
 Counts = dict[str, int]
 REPLIES = Views(act=False)
@@ -289,12 +289,17 @@ def best_of(
     """Each excerpt's candidate with the highest score."""
     distinct = [list(dict.fromkeys(map(tuple, some))) for some in candidates]
     tried = [with_reply(e, c) for e, some in zip(excerpts, distinct) if len(some) > 1 for c in some]
-    runs = (tried[at : at + _RANKED_AT_ONCE] for at in range(0, len(tried), _RANKED_AT_ONCE))
-    scores = (value for run in runs for value in score(run).tolist())
+    scores = iter(in_runs(score, tried))
     return [
         list(max(some, key=lambda _: next(scores)) if len(some) > 1 else some[0])
         for some in distinct
     ]
+
+
+def in_runs(score: Callable[[Sequence[Excerpt]], Tensor], excerpts: Sequence[Excerpt]) -> list[Any]:
+    """A row for each excerpt, with only a few in memory at once."""
+    starts = range(0, len(excerpts), _SCORED_AT_ONCE)
+    return [row for at in starts for row in score(excerpts[at : at + _SCORED_AT_ONCE]).tolist()]
 
 
 def joined(parts: Sequence[Any]) -> Ints:

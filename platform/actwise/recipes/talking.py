@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from actwise.batches.layouts import Excerpt, Views
 from actwise.errors import UserError
-from actwise.recipes.base import REPLIES, Recipe, unwritten, with_reply
+from actwise.recipes.base import REPLIES, Recipe, in_runs, unwritten, with_reply
 from actwise.recipes.step import Compute
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
 
@@ -48,9 +47,7 @@ class DialogModel:
     @torch.no_grad()
     def rank(self, dialog: Dialog, candidates: Sequence[str]) -> list[tuple[str, float]]:
         """The candidates for the next reply with their scores, best first."""
-        if not candidates:
-            return []
-        scores = self.recipe.fit(self._with_replies(dialog, candidates)).tolist()
+        scores = in_runs(self.recipe.fit, self._with_replies(dialog, candidates))
         return sorted(zip(candidates, scores), key=lambda pair: -pair[1])
 
     @torch.no_grad()
@@ -62,7 +59,7 @@ class DialogModel:
 
     def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
         recipe = self.recipe
-        written = recipe.respond(excerpts, dataclasses.replace(recipe.decoding, **decoding))
+        written = recipe.respond(excerpts, recipe.decoding.changed(**decoding))
         return [
             {
                 "role": "assistant",
@@ -74,14 +71,15 @@ class DialogModel:
 
     def _acts(self, excerpts: Sequence[Excerpt]) -> list[dict[str, float]]:
         recipe, views = self.recipe, Views(reply=False)
-        if not (excerpts and recipe.views(training=False).act):
+        if not recipe.views(training=False).act:
             return [{} for _ in excerpts]
-        logits = recipe.act_logits(
-            recipe.read(recipe.pieces_of(list(map(unwritten, excerpts)), views))
-        )
+
+        def chances(some: Sequence[Excerpt]) -> Tensor:
+            return recipe.act_logits(recipe.read(recipe.pieces_of(some, views))).sigmoid()
+
         return [
             dict(sorted(zip(recipe.spec.acts, row), key=lambda pair: -pair[1]))
-            for row in logits.sigmoid().tolist()
+            for row in in_runs(chances, list(map(unwritten, excerpts)))
         ]
 
     def _with_replies(self, dialog: Dialog, replies: Sequence[str]) -> list[Excerpt]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +34,7 @@ class TaskModel(DialogModel):
 
     def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
         recipe, domain = self.recipe, self.recipe.codec.domain
-        written = recipe.respond(excerpts, dataclasses.replace(recipe.decoding, **decoding))
+        written = recipe.respond(excerpts, recipe.decoding.changed(**decoding))
         messages = []
         for excerpt, tokens in zip(excerpts, written):
             answer = read_answer(recipe, "", tokens)

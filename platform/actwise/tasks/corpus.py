@@ -83,7 +83,7 @@ class Corpus:
 
     def store(self, folder: Location) -> None:
         kept = [dialog for dialog in self.dialogs if dialog.split != "train"]
-        fields = dataclasses.asdict(dataclasses.replace(self, dialogs=kept, is_stored=True))
+        fields = msgspec.to_builtins(dataclasses.replace(self, dialogs=kept, is_stored=True))
         (folder / RECORD).write(msgspec.json.encode({"format_version": FORMAT_VERSION} | fields))
 
     def part(self, split: str) -> list[TaskDialog]:

@@ -31,6 +31,8 @@ def score(
 ) -> dict[str, Any]:
     corpus = Corpus.read(data, options, say)
     given = read(source, corpus.domain, needs_states=not options.gold.state)
+    if split == "valid" and not corpus.part(split):
+        corpus.hold_out()
     dialogs = corpus.part(split)
     if dialogs and not any(dialog.id in given for dialog in dialogs):
         raise UserError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +10,13 @@ import numpy as np
 
 from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Split
-from actwise.recipes.base import Recipe, with_reply
+from actwise.recipes.base import Recipe, in_runs, with_reply
 from actwise.storage import Location
 from actwise.tasks.scorers import replies
 from actwise.training.spreading import spread
 from actwise.training.using import EvaluateConfig
 
-_CANDIDATES, _RANKED_AT_ONCE = 10, 8
+_CANDIDATES = 10
 
 
 def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> dict[str, Any]:
@@ -29,7 +28,7 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
 
     def work(model: Recipe, rank: int, ranks: int) -> list[dict[str, Any]]:
         mine = excerpts[rank::ranks]
-        written = model.respond(mine, dataclasses.replace(model.decoding, **config.decode.given()))
+        written = model.respond(mine, model.decoding.changed(**config.decode.given()))
         return [
             {
                 "prompt": model.text(excerpt.turns[at - 1].tokens),
@@ -64,15 +63,12 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
 def _ranked_first(model: Recipe, excerpts: Sequence[Excerpt], rank: int, ranks: int) -> list[bool]:
     """Whether each true reply beats those of the following excerpts that differ from it."""
     true = [excerpt.turns[excerpt.replies[0]].tokens for excerpt in excerpts]
-    mine, firsts = range(rank, len(excerpts), ranks), []
-    for start in range(0, len(mine), _RANKED_AT_ONCE):
-        rows = [
-            (at, [true[(at + n) % len(true)] for n in range(_CANDIDATES)])
-            for at in mine[start:][:_RANKED_AT_ONCE]
-        ]
-        scores = model.fit(
-            [with_reply(excerpts[at], tokens) for at, some in rows for tokens in some]
-        )
-        for (at, some), row in zip(rows, scores.view(len(rows), -1).tolist()):
-            firsts.append(all(row[0] > s or np.array_equal(true[at], t) for t, s in zip(some, row)))
-    return firsts
+    rows = [
+        (excerpts[at], [true[(at + n) % len(true)] for n in range(_CANDIDATES)])
+        for at in range(rank, len(excerpts), ranks)
+    ]
+    scores = in_runs(model.fit, [with_reply(e, tokens) for e, some in rows for tokens in some])
+    return [
+        all(row[0] > score or np.array_equal(some[0], tokens) for tokens, score in zip(some, row))
+        for (_, some), row in zip(rows, np.reshape(scores, (-1, _CANDIDATES)))
+    ]

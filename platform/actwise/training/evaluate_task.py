@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -42,13 +41,14 @@ def evaluate_task(
     def work(model: Recipe, rank: int, ranks: int) -> Turns:
         assert isinstance(model, Supervised)
         model.use_entities(entities)
-        decoding = dataclasses.replace(model.decoding, **config.decode.given())
+        decoding = model.decoding.changed(**config.decode.given())
         return predict(model, dialogs, decoding, config, rank, ranks)
 
     parts = spread(work, folder, config.workers, config.precision)
     turns = {name: found for part in parts for name, found in part.items()}
     report = scoring.report(corpus.domain, dialogs, turns, config)
-    default = run / f"predictions-{split}.json" if run else None
+    name = "-".join(["predictions", split, *(f"gold-{switch}" for switch in config.gold.on())])
+    default = run / f"{name}.json" if run and not config.examples else None
     if out := (Location.of(config.out) if config.out else default):
         predictions.write(turns, out)
     return report | {"split": split, "notes": corpus.notes, "predictions": out and str(out)}

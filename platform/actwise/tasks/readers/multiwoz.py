@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from actwise.tasks.dialogs import Goal, TaskDialog
 from actwise.tasks.domain import Domain, Entity, values_of
 from actwise.tasks.files import content, document, named, reading
 from actwise.tasks.readers.multiwoz_names import SLOTS, slot_name, slot_value, state_of
-from actwise.tasks.readers.multiwoz_turns import Annotated, exchanges
+from actwise.tasks.readers.multiwoz_turns import Annotated, exchanges, located
 from actwise.tasks.text import Delexicalizer
 
 _BUCKETS = {
@@ -91,7 +90,6 @@ def _records(files: Sequence[File]) -> Iterator[tuple[File, str, Any]]:
 def _turns(record: Any, labels: Any) -> Iterator[Annotated]:
     for number, (user, system) in enumerate(zip(record["log"][::2], record["log"][1::2]), start=1):
         acts = system.get("dialog_act", labels.get(str(number)))
-        words = [word.span() for word in re.finditer(r"\S+", system["text"])]
         yield Annotated(
             user["text"],
             system["text"],
@@ -103,11 +101,7 @@ def _turns(record: Any, labels: Any) -> Iterator[Annotated]:
                 if value and isinstance(value, str)
             ),
             acts if isinstance(acts, dict) else {},  # Or it is "No Annotation".
-            [
-                (slot, value, words[first][0], words[last][1])
-                for _, slot, value, first, last in system.get("span_info", ())
-                if last < len(words)
-            ],
+            list(located(system["text"], system.get("span_info", ()))),
             [domain for domain, parts in system["metadata"].items() if parts["book"]["booked"]],
         )
 

@@ -50,6 +50,26 @@ def exchanges(turns: Sequence[Annotated], delexicalize: Delexicalizer) -> list[E
     return found
 
 
+def located(text: str, spans: Sequence[Any]) -> Iterator[tuple[str, str, int, int]]:
+    """Spans count tokens. The publisher's text is not tokenised, so there the value is sought."""
+    words = [word.span() for word in re.finditer(r"\S+", text)]
+    is_tokenised = not re.search(r"\w[.,?!](\s|$)", text)
+    for _, slot, value, first, last in spans:
+        counted = (words[first][0], words[last][1]) if last < len(words) else None
+        if counted and (is_tokenised or text[slice(*counted)].lower() == value.lower()):
+            yield slot, value, *counted
+        elif places := _places(value, text):
+            near = words[min(first, len(words) - 1)][0]
+            yield slot, value, *min(places, key=lambda place: abs(place[0] - near))
+
+
+def _places(value: str, text: str) -> list[tuple[int, int]]:
+    pattern = r"\s*".join(map(re.escape, value.split()))
+    return [
+        found.span() for found in re.finditer(rf"(?<!\w){pattern}(?!\w)", text, re.I) if found[0]
+    ]
+
+
 def _domains(state: State, acts: Sequence[str], before: Exchange) -> list[str]:
     changed = [d for d, slots in state.items() if slots != (before.state or {}).get(d)]
     named = [act.partition("-")[0] for act in acts]
@@ -95,8 +115,7 @@ def _found(turn: Annotated) -> Iterator[tuple[str, str, int, int]]:
     """Where the acts' values stand in a reply that has no spans."""
     for slot, value in (pair for pairs in turn.acts.values() for pair in pairs):
         if slot_value("", value) not in _NO_VALUES:
-            for found in re.finditer(rf"(?<!\w){re.escape(value.strip())}\b", turn.reply, re.I):
-                yield slot, value, *found.span()
+            yield from ((slot, value, *place) for place in _places(value, turn.reply))
 
 
 def _by_cue(placeholder: re.Match[str]) -> str:
