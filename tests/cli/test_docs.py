@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from actwise.cli.main import COMMANDS, _command, parse
+from actwise.recipes.catalog import RECIPES, Traits
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,11 +16,17 @@ LINE = re.compile(r"^ *(?:actwise (\w+)|ray job submit .*jobs/(\w+)\.py)((?: .*)
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+def commands(page):
+    blocks = re.findall(r"```bash\n(.*?)```", page.read_text(), re.DOTALL)
+    return LINE.findall("".join(blocks).replace("\\\n", ""))
+
+
 @every_page
 def test_its_commands_parse(page, tmp_path, monkeypatch):
+    monkeypatch.setitem(RECIPES, "calm", Traits("calm:Calm"))  # As if docs/example were installed.
     monkeypatch.chdir(tmp_path)
     (tmp_path / "jobs").symlink_to(ROOT / "jobs")
-    for name, job, flags in LINE.findall(page.read_text().replace("\\\n", "")):
+    for name, job, flags in commands(page):
         words = shlex.split(flags, comments=True)
         if best := next((word for word in words if word.endswith("best.yaml")), None):
             (file := tmp_path / best).parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +40,7 @@ def test_its_commands_parse(page, tmp_path, monkeypatch):
 def test_its_flags_files_and_imports_exist(page):
     text = page.read_text()
     known = {name for command in COMMANDS for name, _ in _command(command).Config.leaves()}
-    known |= {"config", "json", "help"}
+    known |= {"config", "json", "help", "loss.NAME", "decode.NAME"}
     others = {"working-dir", "yardstick", "formats", "utterances", "namespaces", "runtime-env"}
     assert {*re.findall(r"`--(?:no-)?([\w.-]+)", text)} - others <= known
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
@@ -45,7 +52,7 @@ def test_its_flags_files_and_imports_exist(page):
 
 
 def test_every_command_is_shown_and_has_a_figure():
-    shown = {name for page in PAGES for name, _, _ in LINE.findall(page.read_text())}
+    shown = {name for page in PAGES for name, _, _ in commands(page)}
     timed = set(
         re.findall(r"^\| `(?:actwise )?(\w+)", (ROOT / "docs/performance.md").read_text(), re.M)
     )

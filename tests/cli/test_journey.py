@@ -39,7 +39,7 @@ def write_logs(folder):
                 rows.writerow([number, speaker, message["content"], *labels])
 
 
-def test_the_journey(tmp_path, bert):
+def test_the_journey(tmp_path):
     site, work = install_wheel(tmp_path), tmp_path / "work"
     work.mkdir()
     write_logs(work)
@@ -58,17 +58,17 @@ def test_the_journey(tmp_path, bert):
         assert "Warning" not in done.stderr and len(done.stderr.splitlines()) < 15, done.stderr
         return json.loads(done.stdout)
 
-    actwise(f"ingest support.csv --tokenizer {bert} --out shards")
+    actwise("ingest support.csv --out shards")
     counts = actwise("inspect shards")
     assert 0 < counts["splits"]["valid"]["labeled_replies"] < counts["labeled_replies"]
-    settings = f"--data shards --backbone {bert} --batch 8 --steps 20"
+    settings = "--data shards --preset tiny --batch 8 --steps 20"
     assert actwise(f"pretrain {settings} --dry_run")["hours"] > 0
     swept = actwise(f"sweep {settings} --grid loss.kl=0,1 --out sweep")
     assert swept["trials"]["finished"] == 2 and (work / "sweep/report.html").exists()
     pretrained = actwise("pretrain --config sweep/best.yaml --out first")
     assert pretrained["valid/act_f1"] == swept["valid/act_f1"]
-    task = "--task own --data support.csv --db chair.csv --steps 250 --batch 16 --lr 0.008"
-    tuned = actwise(f"finetune {task} --model first --valid_every 250 --out shop")
+    task = "--task own --data support.csv --db chair.csv --steps 200 --batch 16"
+    tuned = actwise(f"finetune {task} --model first --valid_every 200 --out shop")
     assert len(jobs.mlflow_steps(tuned["mlflow_uri"])) == 5
     (dialog,) = actwise("chat --model shop", "i want a red chair\na small one\n")["dialogs"]
     assert dialog["messages"][-1]["content"] == "we have the ash"

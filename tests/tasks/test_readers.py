@@ -141,6 +141,15 @@ def test_bad_input_is_named(tmp_path, state, table, message):
         read(**settings)
 
 
+def test_an_entity_is_found_however_its_accents_are_encoded(tmp_path):
+    reply = {"role": "bot", "content": "The \u00c9lan", "state": {"colour": "caf\u00e9"}}
+    settings = toy_shop.write(tmp_path, [{"messages": [{"role": "user", "content": "a"}, reply]}])
+    (tmp_path / "chair.csv").write_text("name,colour\nE\u0301lan,cafe\u0301")
+    corpus = read(**settings)
+    (exchange,) = corpus.dialogs[0].exchanges
+    assert exchange.reply == "the [value_name]" and corpus.domain.matches("chair", exchange.state)
+
+
 def test_copies_of_a_dialog_are_held_out_together(shop):
     corpus = read(**shop)
     corpus.hold_out()

@@ -13,7 +13,7 @@ HEADER_ROWS = 30
 _DELIMITERS = ",\t;|"
 _USUAL = {
     "dialog": "dialogid dialogueid conversationid convid chatid sessionid threadid ticketid dialog "
-    "dialogue conversation session thread chat id",
+    "dialogue conversation session thread chat caseid ticket id",
     "speaker": "speaker role speakerrole sendertype sender author authorid from speakerid "
     "participant party who username user userid agent",
     "text": "text utterance message content body messagetext utterancetext sentence transcript",

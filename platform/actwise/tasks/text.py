@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping
 
 PLACEHOLDER = re.compile(r"\[value_(\w+)\]")
@@ -29,7 +30,7 @@ _JOINS = [
 @functools.lru_cache(maxsize=1 << 16)
 def tidy(text: str) -> str:
     """Lower case, and spaced as people write, whether or not a tokenizer has been over it."""
-    return respaced(text.lower().replace("’", "'"))
+    return respaced(_lowered(text).replace("’", "'"))
 
 
 def respaced(text: str) -> str:
@@ -46,13 +47,17 @@ def respaced(text: str) -> str:
 @functools.lru_cache(maxsize=1 << 16)
 def squash(value: str) -> str:
     """Equal for spellings of one value that differ in case, spacing, punctuation or `the`."""
-    value = value.lower().replace("&", " and ").strip().removeprefix("the ")
+    value = _lowered(value).replace("&", " and ").strip().removeprefix("the ")
     return re.sub(r"[^\w:?]", "", value)
 
 
 def as_name(text: str) -> str:
     """A column's or slot's name, in a form that can stand in a placeholder."""
-    return re.sub(r"\W+", "_", text.strip().lower()).strip("_")
+    return re.sub(r"\W+", "_", _lowered(text)).strip("_")
+
+
+def _lowered(text: str) -> str:
+    return unicodedata.normalize("NFC", text).lower()
 
 
 def clock_time(value: str) -> str:
