@@ -84,7 +84,7 @@ def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(sw
     model = mlflow.pyfunc.load_model(f"models:/best/{version}")
     sample = json.loads(Path(swept["model"]).with_name("summary.json").read_text())["samples"][0]
     (answer,) = model.predict([{"messages": [{"role": "user", "content": sample["prompt"]}]}])
-    assert answer["reply"] and isinstance(answer["acts"], list)
+    assert answer["content"] and isinstance(answer["acts"], list)
 
 
 @pytest.fixture

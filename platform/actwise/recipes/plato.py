@@ -137,7 +137,9 @@ class Plato(Recipe):
             return super().states(batch)
         pack, recognition = batch.pack, batch.targets.recognition
         recognised = self.stack(recognition, self.rate, self.added(recognition))
-        posterior = self.posterior(recognised["true"]).float().log_softmax(-1)
+        # Unscaled, Adam drives every reply to one latent before any has come to mean something.
+        logits = self.posterior(recognised["true"]) / math.sqrt(self.spec.shape.width)
+        posterior = logits.float().log_softmax(-1)
         if self.training:
             latents = ((posterior + batch.targets.noise) / _TEMPERATURE).softmax(-1) @ self.latents
         else:
