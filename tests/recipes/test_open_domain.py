@@ -102,11 +102,16 @@ def test_plato_writes_both_replies_where_a_plain_model_writes_one():
     replies = {5: [[10, 11], [12, 13]], 6: [[14, 15], [16, 17]]}
     excerpts = [
         said([asked], reply, wrong, dialog=n)
-        for n, (asked, at, other) in enumerate(itertools.product(replies, (0, 1), (0, 1)))
+        for n, (asked, at, other) in enumerate(4 * [*itertools.product(replies, (0, 1), (0, 1))])
         for reply, wrong in [(replies[asked][at], replies[11 - asked][other])]
     ]
     prompts = [said([asked], [9]) for asked in replies]
-    model, plain = (fit(built("plato", latents=count), excerpts, 300, 2e-3) for count in (4, 0))
+    model, plain = built("plato", latents=4), built("plato", latents=0)
+    for each in (model, plain):
+        torch.manual_seed(0)
+        for matrix in (weight for weight in each.parameters() if weight.dim() > 1):
+            torch.nn.init.normal_(matrix, std=0.2)  # As in a trained BERT, the slot reads the text.
+        fit(each, excerpts, 150, 3e-3)
     for (asked, expected), found in zip(replies.items(), model.candidates(prompts, Decoding())):
         assert all(reply in found for reply in expected)
         own, others = (
@@ -117,6 +122,7 @@ def test_plato_writes_both_replies_where_a_plain_model_writes_one():
     batch = batch_of(model, excerpts)
     scores = model.scores(model(batch), batch.counts)
     assert scores["latents_used"] > 1.9 and scores["token_nll"] >= math.log(2) / 3 - 1e-4
+    assert scores["latent_information"] > 0.3
 
 
 def test_dialogpt_counts_only_the_turns_that_have_weight():
