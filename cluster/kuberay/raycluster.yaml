@@ -5,6 +5,7 @@ metadata:
   name: actwise
 spec:
   rayVersion: "2.61.0"
+  enableInTreeAutoscaling: true # Without it, maxReplicas adds no worker.
   authOptions:
     mode: token
   headGroupSpec:

@@ -12,6 +12,7 @@ spec:
   ttlSecondsAfterFinished: 300
   rayClusterSpec:
     rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true # Without it, maxReplicas adds no worker.
     authOptions:
       mode: token
     headGroupSpec:

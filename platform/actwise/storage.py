@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from actwise.errors import UserError
+from actwise.errors import Damaged, UserError
 from actwise.redaction import redact
 
 
@@ -130,7 +130,7 @@ class Location:
         try:
             return json.loads(self.read())
         except ValueError as error:
-            raise UserError(f"{self} is damaged: {error}.") from None
+            raise Damaged(f"{self} is damaged: {error}.") from None
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=2).encode() + b"\n")

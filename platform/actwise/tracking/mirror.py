@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import textwrap
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,10 +105,12 @@ class Mirror:
                 self._send(ending)
                 self._failing = False
             except Exception as error:  # Whatever goes wrong here, training must go on.
-                logging.getLogger(__name__).warning("MLflow: %s", redact(str(error)))
+                cause = redact(str(error))
+                logging.getLogger(__name__).warning("MLflow: %s", cause)
                 if not self._failing:
                     self._say(
-                        "MLflow is out of reach. Its metrics are kept, and will be sent later."
+                        "MLflow is out of reach or refuses this run. Its metrics are kept, and "
+                        f"will be sent later. The cause: {textwrap.shorten(cause, 200)}"
                     )
                 self._client, self._failing = None, True
             if ending:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from actwise.errors import UserError
+from actwise.errors import Damaged
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
 from actwise.shards.format import checksum
 from actwise.storage import Location
@@ -108,10 +108,9 @@ def _best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
 
 def _read(folder: Location) -> Checkpoint | None:
     try:
-        (folder / RECORD).read_json()
-    except (FileNotFoundError, NotADirectoryError, UserError):
+        fields = (folder / RECORD).read_record(FORMAT_VERSION)
+    except (FileNotFoundError, NotADirectoryError, Damaged):
         return None
-    fields = (folder / RECORD).read_record(FORMAT_VERSION)
     return Checkpoint(**fields) if fields.pop("checksum", None) == _digest(fields) else None
 
 
