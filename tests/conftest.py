@@ -64,11 +64,11 @@ def gpt2(tmp_path_factory, corpus, shop):
 
 
 @pytest.fixture(scope="session")
-def shop_run(tmp_path_factory, bert, shop):
-    """A run that has learned the shop."""
+def shop_run(tmp_path_factory, shop):
+    """A run of the tiny preset that has learned the shop."""
     from tests import jobs
 
     run = tmp_path_factory.mktemp("shop-run")
-    learning = {"steps": 300, "valid_every": 300, "batch": 16, "lr": 6e-3, "dropout": 0}
-    jobs.train_here(run, shop, learning, {"backbone": bert, "precision": "fp32"})
+    learning = {"steps": 150, "valid_every": 150, "batch": 16, "lr": 2e-3, "dropout": 0}
+    jobs.train_here(run, shop, learning, {"precision": "fp32"})
     return run

@@ -70,7 +70,7 @@ def our_step(recipe, adam, excerpts):
 
 def main(run):
     trained = actwise.load(run).recipe
-    options = trained.options | {"context": "markov", "proposals": "greedy"}
+    options = trained.options | {"context": "markov", "proposals": "greedy", "swap_values": 0}
     recipe = Jsa(
         dataclasses.replace(trained.spec, options=options), Method(dropout=0.1), trained.tokenizer
     )

@@ -247,7 +247,7 @@ def test_an_export_gives_the_same_logits_and_replies_without_actwise(alone, tmp_
         str(tmp_path / r): export(str(alone(r)), str(tmp_path / r))["auto_class"] for r in CASES
     }
     entities = actwise.load(alone("jsa")).recipe.codec.domain.entities
-    assert "euros" not in (tmp_path / "jsa/actwise.json").read_text()
+    assert not any(w in (tmp_path / "jsa/actwise.json").read_text() for w in ("euros", "green"))
     words = [*map(json.dumps, (DIALOG, folders, entities)), tmp_path / "found.pt"]
     environment = os.environ | {"HF_MODULES_CACHE": str(tmp_path / "modules")}
     subprocess.run([sys.executable, "-c", WITHOUT_ACTWISE, *words], check=True, env=environment)

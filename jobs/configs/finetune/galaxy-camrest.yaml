@@ -3,6 +3,7 @@ task: camrest
 preset: base
 layout: turn
 context: dialog
+swap_values: 0
 epochs: 60
 batch: 32
 lr: 1.0e-4

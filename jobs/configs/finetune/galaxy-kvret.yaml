@@ -3,6 +3,7 @@ task: kvret
 preset: base
 layout: turn
 context: dialog
+swap_values: 0
 epochs: 100
 batch: 64
 lr: 1.0e-4

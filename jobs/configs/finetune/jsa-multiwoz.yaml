@@ -3,6 +3,7 @@ task: multiwoz
 recipe: jsa
 backbone: distilbert/distilgpt2
 labeled_ratio: 0.2
+swap_values: 0
 epochs: 50
 batch: 216
 lr: 1.0e-4

@@ -85,7 +85,7 @@ def _without_entities(spec: ModelSpec) -> ModelSpec:
     if "domain" not in spec.options:
         return spec
     domain = spec.options["domain"] | {"entities": {}, "values": {}}
-    return dataclasses.replace(spec, options=spec.options | {"domain": domain})
+    return dataclasses.replace(spec, options=spec.options | {"domain": domain, "pools": {}})
 
 
 def transformers_config(spec: ModelSpec) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -21,8 +22,9 @@ from actwise.batches.layouts import Excerpt, Piece, Views
 from actwise.model.decoding import Decoding, Grammar
 from actwise.model.spec import ModelSpec
 from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
-from actwise.recipes.base import Counts, Recipe, States, keys_of
-from actwise.recipes.step import Method
+from actwise.recipes.base import Counts, Recipe, States, keys_of, one_by_one
+from actwise.recipes.step import Compute, Method, MicroBatch
+from actwise.recipes.swapping import swapped
 from actwise.shards.turn import ASSISTANT, Ints, Turn
 from actwise.tasks.dialogs import State, active_domains
 from actwise.tasks.domain import Domain, Entity
@@ -66,6 +68,25 @@ class Supervised(Recipe):
     def views(self, training: bool) -> Views:
         acts = self.options["has_acts"] and (self.weights["act"] > 0 or not training)
         return Views(act=acts, context=training and self.spec.layout == "flat")
+
+    def micro_batches(
+        self,
+        excerpts: Sequence[Excerpt],
+        compute: Compute,
+        training: bool = True,
+        progress: float = 0.0,
+    ) -> list[MicroBatch]:
+        if training and self.options["swap_values"]:
+            examples = one_by_one(excerpts) if self.is_markov else excerpts
+            excerpts = [self._with_other_values(excerpt, progress) for excerpt in examples]
+        return super().micro_batches(excerpts, compute, training, progress)
+
+    def _with_other_values(self, excerpt: Excerpt, progress: float) -> Excerpt:
+        rng = random.Random(f"{keys_of([excerpt])} {progress}")
+        if self.is_markov:
+            turns = excerpt.turns[: excerpt.replies[0] + 1][-3:]
+            excerpt = excerpt._replace(turns=turns, replies=[len(turns) - 1])
+        return swapped(excerpt, self.codec, self.options["pools"], self.options["swap_values"], rng)
 
     def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
         if self.is_markov:

@@ -177,6 +177,9 @@ class FinetuneConfig(PretrainConfig, TaskOptions):
     vocabulary: Literal["task", "full"] | None = None
     """`task` writes only tokens of the training dialogs and entities, which makes a small model
     several times as fast. Default: `task` up to width 256."""
+    swap_values: Share = 0.5
+    """The chance that a value in a training example gives way to another of its slot, in the
+    words and the states alike. 0 trains on the dialogs as they are."""
     loss: TaskLossWeights = Field(default_factory=TaskLossWeights)
     jsa: methods.Jsa = Field(default_factory=methods.Jsa)
     best_by: Figure = "combined"

@@ -96,7 +96,7 @@ def _with_length(config: PretrainConfig, examples: int) -> PretrainConfig:
     )
     steps = math.ceil((config.epochs or epochs) * examples / config.batch)
     steps = config.steps or (steps if config.epochs else max(steps, fewest))
-    every = min(max(steps // validations, 50), 2000)
+    every = min(max(math.ceil(steps / validations), 50), 2000)
     return config.with_defaults({"steps": steps, "valid_every": every})
 
 

@@ -21,6 +21,9 @@ from actwise.training.config import FinetuneConfig
 from actwise.training.origin import Origin
 from actwise.training.watcher import Watcher
 
+_NEVER_SWAPPED = {DONT_CARE, "yes", "no", "?", ""}
+"""A user's `yes` is seldom a slot's."""
+
 
 def task_shards(
     config: FinetuneConfig, origin: Origin, run: Location, watcher: Watcher
@@ -47,27 +50,32 @@ def task_spec(spec: ModelSpec, config: FinetuneConfig, folder: Location, train: 
     domain, tokenizer = Corpus.stored(folder).domain, read_tokenizer(folder / TOKENIZER)
     codec, acts = Codec(domain, tokenizer), spec.acts[:-1]
     tokens, has_acts = {spec.eos, *codec.ids.values()}, False
+    values = {
+        (name, slot): {domain.spelt(e[slot]) for e in domain.entities.get(name, ()) if slot in e}
+        for name, slots in domain.slots.items()
+        for slot in slots
+    }
     for excerpt in train.read(list(train.everything.by_dialog(0, train.everything.size)), None):
         for turn in excerpt.turns:
             has_acts |= len(turn.acts) > 1
-            is_hidden = turn.is_reply and not turn.acts
-            tokens.update(
-                codec.split(turn.tokens.tolist()).reply if is_hidden else turn.tokens.tolist()
-            )
-    values = {*domain.values, DONT_CARE} | {
-        entity[slot]
-        for name, entities in domain.entities.items()
-        for entity in entities
-        for slot in domain.slots[name]
-        if slot in entity
-    }
-    tokens.update(token for value in values for token in codec.text(f" {tidy(value)}"))
+            spans = codec.split(whole := turn.tokens.tolist())
+            tokens.update(spans.reply if turn.is_reply and not turn.acts else whole)
+            for name, slots in codec.read_state(tuple(spans.state) if turn.acts else ()).items():
+                for slot, value in slots.items():
+                    values[name, slot].add(value)
+    known = {*map(tidy, domain.values), DONT_CARE}.union(*values.values())
+    tokens.update(token for value in known for token in codec.text(f" {value}"))
+    pools: dict[str, dict[str, list[str]]] = {name: {} for name in domain.slots}
+    for (name, slot), some in values.items():
+        pools[name][slot] = sorted(some - _NEVER_SWAPPED)
     rows = max(spec.shape.vocabulary, tokenizer.get_vocab_size())
     other = np.setdiff1d(np.arange(rows), list(tokens))[:1].tolist()
     options = {
         "domain": dataclasses.asdict(domain),
         "context": config.context,
         "has_acts": has_acts,
+        "swap_values": config.swap_values,
+        "pools": pools,
     }
     return dataclasses.replace(
         spec,
