@@ -25,13 +25,14 @@ class Sight:
     """For each band of each block: [passages, 1 or heads, queries, keys]"""
 
     @classmethod
+    @torch.autocast("cpu", enabled=False)
     def of(
         cls, plan: Plan[Tensor], turns: Tensor, turn_bias: Tensor | None, dtype: torch.dtype
     ) -> Sight:
         """`turn_bias` [heads, distances] is added by how many turns back a key lies."""
         sights = plan.sight.split([b.passages * b.queries for b in plan.blocks], dim=1)
         key_turns = turns[plan.keys].split([b.passages * b.keys for b in plan.blocks])
-        biases = []
+        biases, dtype = [], _fast_dtype(dtype, turns.device)
         for block, sight, key_turn in zip(plan.blocks, sights, key_turns):
             sight = sight.reshape(4, block.passages, 1, block.queries, 1)
             key_turn = key_turn.view(block.passages, 1, 1, block.keys)
@@ -42,6 +43,12 @@ class Sight:
                 ]
             )
         return cls(plan.blocks, plan.queries, plan.keys, plan.places, biases)
+
+
+def _fast_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
+    """A CPU builds a bf16 kernel for each new shape, which takes longer than attention's many
+    small products do in fp32."""
+    return torch.float32 if device.type == "cpu" and dtype == torch.bfloat16 else dtype
 
 
 def _bias(sight: Tensor, key_turn: Tensor, turn_bias: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -61,10 +68,12 @@ def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
     return queries @ between.view(-1, len(turn), len(turn)) @ keys.to(table.dtype)
 
 
+@torch.autocast("cpu", enabled=False)
 def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate: float) -> Tensor:
     """[queries, width] and [rows, 2 x width] → [queries, width]"""
     size = queries.shape[1] // heads
-    blocks = sight.blocks
+    blocks, dtype = sight.blocks, _fast_dtype(queries.dtype, queries.device)
+    queries, keys_values = queries.to(dtype), keys_values.to(dtype)
     qs = queries.index_select(0, sight.queries).split([b.passages * b.queries for b in blocks])
     kvs = keys_values.index_select(0, sight.keys).split([b.passages * b.keys for b in blocks])
     kernel = _stepwise if rate and queries.is_cpu else F.scaled_dot_product_attention

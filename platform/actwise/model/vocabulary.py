@@ -49,11 +49,11 @@ class _SummedNll(torch.autograd.Function):
             chunk, label = rows[first : first + step], labels[first : first + step, None]
             logits = chunk @ words.T
             logits[:, size:] = -torch.inf
-            p = logits.softmax(-1, dtype=torch.float32)
+            p = torch.softmax(logits, -1, out=logits)  # It sums in fp32 whatever the type.
             right = p.gather(1, label)
-            nll -= right.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            nll -= right.float().clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if train:
-                logits_grad = p.scatter_(1, label, right - 1).to(dtype)
+                logits_grad = p.scatter_(1, label, right - 1)
                 states_grad[first : first + step] = logits_grad @ words
                 part = logits_grad.T @ chunk
                 table_grad = table_grad.add_(part) if first else part.to(table.dtype)
