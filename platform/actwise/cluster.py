@@ -30,8 +30,15 @@ def connected(cpus: int | None = None) -> Iterator[None]:
             ray.init(address, **options)  # type: ignore[arg-type]
         else:
             stack.enter_context(_kept_private())
+            cpus = cpus or _pinned_cpus()
             ray.init("local", num_cpus=cpus, include_dashboard=False, **options)  # type: ignore[arg-type]
         yield
+
+
+def _pinned_cpus() -> int | None:
+    """Ray overlooks `taskset` and Slurm's binding, and would put several threads on a core."""
+    allowed = len(os.sched_getaffinity(0))
+    return allowed if allowed != os.cpu_count() else None
 
 
 def _cluster_address() -> str | None:

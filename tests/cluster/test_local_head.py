@@ -1,4 +1,4 @@
-"""The README's `ray job submit` line on `cluster/local.sh`, with Prometheus scraping the job."""
+"""Clusters on this machine: a private one, and `cluster/local.sh` with Prometheus scraping it."""
 
 import json
 import os
@@ -72,3 +72,12 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
     (api,) = (m for m in members if "dashboard/dashboard.py" in jobs.command_line(m))
     assert Path(api.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert not (scratch / "ray_bootstrap_config.yaml").exists()
+
+
+def test_a_private_cluster_has_only_the_cores_that_its_driver_may_use():
+    program = (
+        "import os, ray; from actwise.cluster import connected\n"
+        "os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
+        "with connected(): print(ray.cluster_resources()['CPU'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "1.0"
