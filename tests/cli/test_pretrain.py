@@ -72,7 +72,7 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert "already finished" in capfd.readouterr().err
     assert main(["pretrain", f"--config={unbroken['run']}/config.yaml", out]) == 0
     assert main(["pretrain", *flags, out, "--loss.kl=3"]) == 2
-    assert "--loss.kl was 0.5 and is now 3.0" in capfd.readouterr().err
+    assert "--loss.kl was 1.0 and is now 3.0" in capfd.readouterr().err
 
     other = jobs.write_corpus(tmp_path / "other.jsonl", 100)
     assert main(["ingest", other, f"--out={tmp_path}/shards", f"--tokenizer={bert}"]) == 0

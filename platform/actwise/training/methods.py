@@ -19,7 +19,7 @@ class LossWeights(Settings):
     """Weight of telling the true reply from a random one."""
     act: Weight = 10.0
     """Weight of act prediction on labelled replies, whose loss is a mean over the acts."""
-    kl: Weight = 0.5
+    kl: Weight = 1.0
     """Weight of the gated agreement between two dropout views."""
     bow: Weight = 1.0
     """plato: weight of predicting a reply's words from the latent."""
