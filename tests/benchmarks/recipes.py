@@ -114,6 +114,7 @@ def trainer_steps_per_second(model, batches, compute, folder):
         per_device_train_batch_size=size,
         num_train_epochs=1,
         bf16=compute.precision == "bf16",
+        use_cpu=compute.device.type == "cpu",
         train_sampling_strategy="group_by_length",
         save_strategy="no",
         report_to=[],
