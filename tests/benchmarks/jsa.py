@@ -1,7 +1,8 @@
 """JSA's unlabelled step against the released procedure: `generate`, and six passes with graphs.
 
-python -m tests.benchmarks.jsa RUN, for a run that was fine-tuned from GPT-2. Both of JSA's models
-start as that one, and the cache starts as the true latents, so nearly every proposal is scored.
+python -m tests.benchmarks.jsa RUN [PRECISION], for a run that was fine-tuned from GPT-2. Both of
+JSA's models start as that one, and the cache starts as the true latents, so most proposals are
+scored. Both sides run in the same precision, by default the hardware's best.
 """
 
 import dataclasses
@@ -36,11 +37,12 @@ def log_probs(model, passages, last_label):
     return torch.stack([-row[: len(ids) - 1][-len(p[-1].tokens) :].sum() for row, ids, p in rows])
 
 
-def released_step(recipe, p, q, adam, excerpts):
+def released_step(recipe, p, q, adam, excerpts, compute):
     end = recipe.codec.end_acts
     for ats in itertools.zip_longest(*(excerpt.replies for excerpt in excerpts)):
         turns = [e._replace(replies=[at]) for e, at in zip(excerpts, ats) if at is not None]
 
+        @compute.autocast()
         def both(latents, turns=turns):
             whole = list(map(recipe.explained, turns, latents))
             written = [piece.passages[0] for piece in recipe.pieces_of(whole, REPLIES)]
@@ -48,7 +50,7 @@ def released_step(recipe, p, q, adam, excerpts):
             return log_probs(p, written, recipe.spec.eos), log_probs(q, inferred, end)
 
         prompts = [recipe.proposal(e, []).passages[0] for e in turns]
-        with torch.no_grad():
+        with torch.no_grad(), compute.autocast():
             prompts = list(map(gpt2.flat, prompts))
             proposed = gpt2.in_two_parts(recipe, q.eval(), prompts, turns, end, 20, len(turns))
         q.train()
@@ -60,15 +62,16 @@ def released_step(recipe, p, q, adam, excerpts):
     adam.step()
 
 
-def our_step(recipe, adam, excerpts):
-    explored, found = recipe.eval().explore(excerpts, Step())
-    for batch in recipe.train().micro_batches(explored, fit_compute(recipe, recipe.device, "fp32")):
-        recipe.objective(recipe(batch), batch.counts).backward()
+def our_step(recipe, adam, excerpts, compute):
+    with compute.autocast():
+        explored, found = recipe.eval().explore(excerpts, Step())
+    for batch in recipe.train().micro_batches(explored, compute):
+        recipe.objective(recipe(batch, compute.precision), batch.counts).backward()
     adam.step()
     return found
 
 
-def main(run):
+def main(run, precision=None):
     trained = actwise.load(run).recipe
     options = trained.options | {"context": "markov", "proposals": "greedy", "swap_values": 0}
     recipe = Jsa(
@@ -85,10 +88,11 @@ def main(run):
     }
 
     p, q = (gpt2.twin(recipe.spec, recipe.stack).train() for _ in range(2))
+    compute = fit_compute(recipe, recipe.device, precision)
     adam = torch.optim.AdamW([*p.parameters(), *q.parameters()], 0.0, fused=True)
-    _, theirs = gpt2.timed(lambda: released_step(recipe, p, q, adam, excerpts))
+    _, theirs = gpt2.timed(lambda: released_step(recipe, p, q, adam, excerpts, compute))
     adam = torch.optim.AdamW(recipe.parameters(), 0.0, fused=True)
-    found, ours = gpt2.timed(lambda: our_step(recipe, adam, excerpts))
+    found, ours = gpt2.timed(lambda: our_step(recipe, adam, excerpts, compute))
     print(f"released {theirs:.1f} s, actwise {ours:.1f} s: {theirs / ours:.1f}x. {found}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,12 @@ from torch import Tensor
 
 from actwise.batches.packing import Block, Plan
 from actwise.model.dropout import dropout
+
+_F = TypeVar("_F")
+
+
+def _without_cpu_autocast(function: _F) -> _F:
+    return cast(_F, torch.autocast("cpu", enabled=False)(function))
 
 
 @dataclass
@@ -25,7 +32,7 @@ class Sight:
     """For each band of each block: [passages, 1 or heads, queries, keys]"""
 
     @classmethod
-    @torch.autocast("cpu", enabled=False)
+    @_without_cpu_autocast
     def of(
         cls, plan: Plan[Tensor], turns: Tensor, turn_bias: Tensor | None, dtype: torch.dtype
     ) -> Sight:
@@ -68,7 +75,7 @@ def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
     return queries @ between.view(-1, len(turn), len(turn)) @ keys.to(table.dtype)
 
 
-@torch.autocast("cpu", enabled=False)
+@_without_cpu_autocast
 def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate: float) -> Tensor:
     """[queries, width] and [rows, 2 x width] → [queries, width]"""
     size = queries.shape[1] // heads

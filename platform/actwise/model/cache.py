@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from actwise.batches.packing import Pack, Passage, length, pack
-from actwise.model.devices import granule, to_device
+from actwise.model.devices import granule, product_dtype, to_device
 from actwise.model.stack import Look, Memory, Stack
 
 
@@ -69,7 +69,8 @@ class Cached:
         memories: Sequence[Memory] = (),
     ) -> None:
         self.memories = memories
-        self.stack, self.head, device = stack, stack.head(), stack.slot.device
+        self.stack, device = stack, stack.slot.device
+        self.head = stack.head().to(product_dtype(stack.slot))  # Else autocast copies it each step.
         packed = to_device(
             pack([_last_read(p) for p in passages], ["last"], granule(device)), device
         )

@@ -27,6 +27,7 @@ def token_nll(
     Training on it keeps all the logits, which `summed_nll` does not.
     """
     step, losses = CPU_ROWS if states.is_cpu else GPU_ROWS, []
+    table = table.to(product_dtype(states))
     for chunk, label in zip(states.split(step), labels.split(step)):
         logits = (chunk @ table.T).float()
         logits = logits if barred is None else logits.index_fill_(1, barred, -torch.inf)
