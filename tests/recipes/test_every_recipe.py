@@ -165,7 +165,7 @@ def test_no_prediction_reads_a_later_token(alone, recipe):
 
 @every_recipe
 def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, settings, recipe):
-    run, data = alone(recipe), {"data": settings(recipe)["data"]}
+    run, data = alone(recipe), {name: settings(recipe)[name] for name in ("data", "precision")}
     decode = {"decode.max_tokens": 4, "replies": 10} if not RECIPES[recipe].for_tasks else {}
     found = evaluate(EvaluateConfig.parse({"model": str(run), "examples": 4}, data, decode))
     validated = {
