@@ -34,6 +34,15 @@ def test_a_grid_has_each_combination_once_and_pairs_its_seeds():
     assert {grid.trial(point, 2).config.seed for point in grid.points()} == {7}
 
 
+def test_swept_recipes_are_ranked_by_a_figure_that_they_share():
+    assert space("recipe=single-input, multi-input").config.best_by == "token_nll"
+    assert space("recipe=galaxy,plato").config.best_by == "token_nll"
+    assert space("recipe=supervised,jsa", task="own", data="logs.csv").config.best_by == "combined"
+    assert len(space("recipe=plato,dialogpt", backbone="one").corners) == 2
+    with pytest.raises(UserError, match="one --backbone"):
+        space("recipe=plato,dialogpt")
+
+
 def test_a_random_search_is_repeatable_and_stays_in_range():
     first, again = (space("lr=log:1e-5..1e-2", "batch=4..64", search="random") for _ in range(2))
     assert first.points() == again.points() and len(first.points()) == 12
