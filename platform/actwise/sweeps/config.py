@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from actwise.errors import UserError
-from actwise.recipes.catalog import traits_of
 from actwise.tasks.options import TaskName
 from actwise.training.config import FinetuneConfig, PretrainConfig, Sources
 
@@ -43,20 +42,6 @@ class SweepConfig(FinetuneConfig):
         recipe = given.get("recipe", "supervised" if given.get("task") else "galaxy")
         if recipe != "galaxy" and "grid" not in given:
             raise UserError("Say what to vary, such as --grid lr=1e-4,3e-4.")
-        axes = [str(axis).partition("=") for axis in given.get("grid") or []]
-        swept = [n for key, _, names in axes if key.strip() == "recipe" for n in names.split(",")]
-        traits = [traits_of(str(name).strip()) for name in [*filter(str.strip, swept)] or [recipe]]
-        figures = {each.best_by for each in traits}
-        given = {"best_by": figures.pop() if len(figures) == 1 else "token_nll"} | given
-        if (
-            given["best_by"] == "token_nll"
-            and len({each.family for each in traits}) > 1
-            and not (given.get("backbone") or given.get("model"))
-        ):
-            raise UserError(
-                "These recipes start from BERT and from GPT-2, whose token NLLs do not compare. "
-                "Give them one --backbone."
-            )
         return {"recipe": recipe} | given
 
     @model_validator(mode="after")

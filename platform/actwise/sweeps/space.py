@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 
 from actwise.errors import UserError
+from actwise.recipes.catalog import traits_of
 from actwise.settings import flatten, read_yaml
 from actwise.shards.format import checksum
 from actwise.sweeps.config import SweepConfig
@@ -56,7 +57,6 @@ class Trial:
 
 class Space:
     def __init__(self, config: SweepConfig) -> None:
-        self.config = config
         self.axes: dict[str, list[Any] | Range] = {}
         for text in config.grid:
             key, values = _parse(text)
@@ -69,6 +69,7 @@ class Space:
         settings = math.prod(len(_ends(values)) for values in self.axes.values())
         if max(settings, config.trials) * config.seeds > _MOST_TRIALS:
             raise UserError(f"This sweep has more than {_MOST_TRIALS:,} trials. Vary less.")
+        self.config = _with_ranking(config, _ends(self.axes.get("recipe", [config.recipe])))
         self._files = {path: read_yaml(path) for path in _ends(self.axes.get(CONFIG_KEY, []))}
         self.corners = [self.trial(point, 0) for point in self._product()]
         """A trial for each combination of values and range ends. Making them checks them all."""
@@ -108,6 +109,22 @@ def short(value: Any) -> str:
     if isinstance(value, str) and value.endswith((".yaml", ".yml")):
         return Path(value).stem
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _with_ranking(config: SweepConfig, recipes: list[Any]) -> SweepConfig:
+    """Unless --best_by is given, trials are ranked by a figure that all their recipes share."""
+    traits = [traits_of(str(name)) for name in recipes]
+    if "best_by" not in config.model_fields_set:
+        figures = {each.best_by for each in traits}
+        shared = figures.pop() if len(figures) == 1 else "token_nll"
+        config = config.model_copy(update={"best_by": shared})
+    mixed = len({each.family for each in traits}) > 1 and not (config.backbone or config.model)
+    if mixed and config.best_by == "token_nll":
+        raise UserError(
+            "These recipes start from BERT and from GPT-2, whose token NLLs do not compare. "
+            "Give them one --backbone."
+        )
+    return config
 
 
 def _ends(values: list[Any] | Range) -> list[Any]:

@@ -38,7 +38,9 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
     watcher = watcher or Watcher()
     if config.dry_run:
         raise UserError("A sweep has no dry run. Time one trial with `actwise pretrain --dry_run`.")
-    space, folder = Space(config), locate(config, "sweep", RECORD)
+    space = Space(config)
+    config = space.config
+    folder = locate(config, "sweep", RECORD)
     from actwise.sweeps.answer import write_answer
     from actwise.sweeps.ledger import Ledger
     from actwise.sweeps.trial import TRIALS, run_trial
