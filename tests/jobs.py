@@ -108,10 +108,10 @@ class Listener:
 
 @contextlib.contextmanager
 def prepared(out, *settings):
+    from actwise.lease import lease
     from actwise.storage import Location
     from actwise.training.config import FinetuneConfig, PretrainConfig
     from actwise.training.defaults import with_preset
-    from actwise.training.lease import lease
     from actwise.training.preparation import prepare, stage_backbone
     from actwise.training.watcher import Watcher
 

@@ -70,6 +70,17 @@ class Location:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def parent(self) -> Location:
+        if self.below:
+            return Location(self.root, self.below.rpartition("/")[0])
+        base, mark, query = (self.root, "", "") if self.is_local else self.root.partition("?")
+        return Location((base.rstrip("/").rpartition("/")[0] or "/") + mark + query)
+
+    def is_within(self, folder: Location) -> bool:
+        """Whether this is the folder itself, or lies below it."""
+        return f"{self}/".startswith(f"{folder}/")
+
     def info(self) -> fs.FileInfo:
         return self.filesystem.get_file_info(self.path)
 

@@ -1,5 +1,5 @@
+from actwise.lease import lease
 from actwise.storage import Location
-from actwise.training.lease import lease
 from actwise.training.placement import _check_node
 from tests.cluster.node_loss import scenario
 

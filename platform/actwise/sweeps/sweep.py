@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
 from actwise.errors import UserError
+from actwise.lease import lease
 from actwise.redaction import redact
 from actwise.shards.format import checksum
 from actwise.storage import Location
@@ -21,7 +22,6 @@ from actwise.tasks.options import TaskOptions
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.config import PretrainConfig
 from actwise.training.defaults import with_preset
-from actwise.training.lease import lease
 from actwise.training.preparation import ingested
 from actwise.training.run import LOG, SCRATCH, check_settings, locate, public
 from actwise.training.tracker import entry_for

@@ -11,13 +11,13 @@ import ray
 from ray import tune
 
 from actwise.errors import UserError
+from actwise.lease import lease
 from actwise.redaction import redact
 from actwise.storage import Location
 from actwise.tracking.metrics import MetricsReader, Row
 from actwise.training.config import PretrainConfig
 from actwise.training.job import Job
 from actwise.training.launch import launch
-from actwise.training.lease import lease
 from actwise.training.placement import Placement
 from actwise.training.preparation import prepare
 from actwise.training.pretrain import finish, recorded

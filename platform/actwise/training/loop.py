@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from actwise.errors import UserError
+from actwise.lease import check_owner
 from actwise.model.devices import peak_memory_gb
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
 from actwise.recipes.scoring import sample_replies
@@ -26,7 +27,6 @@ from actwise.tracking.metrics import MetricsWriter, Row
 from actwise.training.checkpoints import MODEL_FILES, OPTIMIZER, Checkpoint, Checkpoints
 from actwise.training.config import FinetuneConfig
 from actwise.training.job import Job, Supervisor
-from actwise.training.lease import check_owner
 from actwise.training.run import MODEL
 from actwise.training.worker import Worker
 

@@ -8,10 +8,10 @@ import ray
 from ray._private.state import state as cluster_state
 
 from actwise.errors import UserError
+from actwise.lease import LEASE
 from actwise.shards.reading import Shards
 from actwise.storage import Location
 from actwise.training.config import PretrainConfig
-from actwise.training.lease import LEASE
 from actwise.training.run import SCRATCH
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
 from actwise.errors import Interrupted
+from actwise.lease import lease
 from actwise.shards.format import Manifest
 from actwise.tracking.gauges import Gauges
 from actwise.tracking.metrics import MetricsReader
@@ -14,7 +15,6 @@ from actwise.tracking.mirror import Mirror
 from actwise.training.config import PretrainConfig
 from actwise.training.defaults import with_preset
 from actwise.training.job import Job
-from actwise.training.lease import lease
 from actwise.training.preparation import prepare, stage_backbone
 from actwise.training.run import (
     FORMAT_VERSION,

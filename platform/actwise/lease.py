@@ -1,14 +1,16 @@
-"""One job at a time writes a run. Object stores have no locks, so this is a renewed file."""
+"""One job at a time writes a folder. Object stores have no locks, so this is a renewed file."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -26,7 +28,6 @@ _SETTLE_SECONDS = 0.2
 def lease(run: Location) -> Iterator[str]:
     """Hold the run, and yield the owner's name for `check_owner`."""
     file, owner = run / LEASE, uuid.uuid4().hex
-    _wait_until_free(run)
 
     def renew() -> None:
         file.write_json({"owner": owner, "host": _host(), "pid": os.getpid(), "at": time.time()})
@@ -38,8 +39,14 @@ def lease(run: Location) -> Iterator[str]:
                     return
                 renew()
 
-    renew()
-    time.sleep(_SETTLE_SECONDS)  # Of two jobs that start together, the later writer wins.
+    if run.is_local:
+        with _one_at_a_time(run):
+            _wait_until_free(run)
+            renew()
+    else:
+        _wait_until_free(run)
+        renew()
+        time.sleep(_SETTLE_SECONDS)  # Of two jobs that start together, the later writer wins.
     check_owner(run, owner)
     released = threading.Event()
     keeper = threading.Thread(target=keep, daemon=True)
@@ -58,6 +65,19 @@ def check_owner(run: Location, owner: str) -> None:
     """Called before anything is published, in case this job was taken for dead."""
     if _holder(run).get("owner") != owner:
         raise UserError(f"Another job has taken over {run}, so this one stops.")
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Location) -> Iterator[None]:
+    """Locks the folder itself, so that no lock file is left behind."""
+    Path(folder.path).mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder.path, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # NFS locks no folders. `check_owner` fences there.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _wait_until_free(run: Location) -> None:

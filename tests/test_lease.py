@@ -1,14 +1,14 @@
 import pytest
 
+from actwise import lease as leases
 from actwise.errors import UserError
 from actwise.storage import Location
-from actwise.training import lease as leases
 from tests import jobs
 
 HOLD = """
 import sys, time
 from actwise.storage import Location
-from actwise.training.lease import lease
+from actwise.lease import lease
 with lease(Location.of(sys.argv[1])):
     print(flush=True)
     time.sleep(60)
