@@ -11,6 +11,7 @@ with contextlib.suppress(ImportError):  # The GPU tests run without it.
     )
     settings.load_profile("quick")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="true")
+os.environ["OMP_NUM_THREADS"] = "1"  # Toy models gain nothing from more, and tests share cores.
 os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on this machine.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 

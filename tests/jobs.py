@@ -111,14 +111,15 @@ def prepared(out, *settings):
     from actwise.lease import lease
     from actwise.storage import Location
     from actwise.training.config import FinetuneConfig, PretrainConfig
-    from actwise.training.defaults import with_preset
     from actwise.training.preparation import prepare, stage_backbone
+    from actwise.training.pretrain import recorded
     from actwise.training.watcher import Watcher
 
     kind = FinetuneConfig if any("task" in part for part in settings) else PretrainConfig
-    config, run = with_preset(kind.parse(*settings), "tiny"), Location.of(out)
+    config, run = kind.parse(*settings), Location.of(out)
     with lease(run) as owner:
         job = prepare(config, run, owner, Watcher())
+        recorded(job)
         stage_backbone(job)
         yield job
 
@@ -130,6 +131,12 @@ def train_here(out, *settings, listener=None):
 
     with prepared(out, *settings) as job:
         return train(job, join_group(), listener or Listener())
+
+
+def shards_of(job):
+    from actwise.shards.reading import Shards
+
+    return Shards(job.shards)
 
 
 def poisoned_by(labels):

@@ -1,6 +1,8 @@
 # The objective and schedule of GALAXY's released scripts, which have no response selection.
 preset: base
 layout: turn
+max_turn_tokens: 50
+max_context_tokens: 256
 epochs: 60
 batch: 256
 lr: 1.0e-5

@@ -61,6 +61,18 @@ class Settings(BaseModel):
                 raise UserError(cause) from None
             raise UserError(f"--{name} cannot be {problem['input']!r}. {cause}.") from None
 
+    def dotted(self) -> dict[str, Any]:
+        """Every setting's value under its dotted name."""
+        return flatten(self.model_dump(mode="json"))
+
+    def given(self) -> dict[str, Any]:
+        """The settings that were stated, by dotted name."""
+        return flatten(self.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, by dotted name."""
+        return flatten(self.model_dump(mode="json", exclude_defaults=True))
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """Fill in the settings that were left open."""
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}

@@ -15,6 +15,7 @@ from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
 from actwise.model.spec import ModelSpec, Shape
 from actwise.model.stack import Stack
+from actwise.model.vocabulary import summed_nll
 from actwise.model.weights import from_transformers
 from actwise.recipes.galaxy import Galaxy
 from actwise.recipes.step import Compute
@@ -110,3 +111,16 @@ def test_the_gpu_check_imports_only_torch_transformers_and_pyarrow():
     script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
     script += "import tests.gpu.test_step, tests.benchmarks.step"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_bf16_keeps_the_gradient_of_a_token_that_is_nearly_sure():
+    table, label = torch.eye(4) * 3, torch.tensor([0])
+    found = []
+    for mixed in (False, True):
+        states = torch.tensor([[3.0, 0, 0, 0]], requires_grad=True)
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            nll = summed_nll(states, table, label)
+        nll.backward()
+        found.append((nll, states.grad))
+    assert found[0][0] < 1e-3
+    assert_close(*found, atol=0, rtol=0.02)

@@ -220,6 +220,19 @@ def test_bf16_stays_close_to_fp32_on_the_best_device(alone, settings, recipe, tm
     assert_close(*losses, atol=0, rtol=0.03)
 
 
+@pytest.mark.parametrize("recipe", ["galaxy", "dialogpt", "bob"])
+def test_a_sample_does_not_depend_on_its_place_in_the_batch(alone, recipe):
+    model, sampled = actwise.load(alone(recipe)), {"temperature": 1, "max_tokens": 8}
+    by_itself = model.reply(DIALOG, **sampled)
+    assert model.replies(["thanks", DIALOG], **sampled)[1] == by_itself
+    assert model.reply(DIALOG, seed=1, **sampled) != by_itself
+
+
+def test_content_parts_are_read_as_text(alone):
+    model, parts = actwise.load(alone("galaxy")), [{"type": "text", "text": "i need a taxi"}]
+    assert model.acts([{"role": "user", "content": parts}]) == model.acts("i need a taxi")
+
+
 WITHOUT_ACTWISE = """
 import json, sys, torch, transformers
 sys.modules.update(dict.fromkeys(["actwise", "ray", "pydantic", "msgspec", "deepspeed"]))

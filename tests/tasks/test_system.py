@@ -13,7 +13,7 @@ from actwise.recipes.base import REPLIES, with_reply
 from actwise.recipes.conducting import conduct
 from actwise.recipes.stored import load_model
 from actwise.storage import Location
-from actwise.tasks import predictions
+from actwise.tasks import predictions, scoring
 from actwise.tasks.corpus import Corpus
 from actwise.tasks.options import TaskOptions
 from actwise.training.evaluate import evaluate
@@ -122,3 +122,32 @@ def test_gpt2_is_trained_as_ubar_on_the_users_words_too(gpt2, shop, tmp_path):
     (excerpt,) = actwise.load(tmp_path)._excerpts([["a red chair", "which size ?", "small"]])
     (piece,) = model.pieces(excerpt, model.views(training=True))
     assert [turn.is_reply for turn in piece.replies] == [False, True]
+
+
+def test_entities_of_an_unknown_domain_are_refused(shop_run):
+    with pytest.raises(UserError, match=r"no domain 'chairs'\. Its domains are: chair"):
+        actwise.load(shop_run).use_entities({"chairs": toy_shop.ITEMS})
+
+
+def test_predictions_for_other_dialogs_leave_the_runs_own(shop_run, tmp_path):
+    records = toy_shop.records(30)
+    for record in records:
+        record["messages"][0]["content"] += " please"
+    other = toy_shop.write(tmp_path, records)["data"]
+    own, theirs = (
+        evaluate(EvaluateConfig(model=str(shop_run), data=data))["predictions"]
+        for data in ([], [other])
+    )
+    assert own == str(shop_run / "predictions-valid.json") != theirs
+
+
+def test_a_task_without_entities_is_scored_by_its_states(shop):
+    options = TaskOptions(task="own")
+    corpus = Corpus.read([shop["data"]], options, print)
+    dialogs = corpus.part("train")
+    true = {dialog.id: copy.deepcopy(dialog.exchanges) for dialog in dialogs}
+    right = scoring.figures(corpus.domain, dialogs, true, options)
+    assert (right["match"], right["success_f1"]) == (100, None)
+    for turns in true.values():
+        turns[-1].state = {}
+    assert scoring.figures(corpus.domain, dialogs, true, options)["combined"] == right["bleu"]

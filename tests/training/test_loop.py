@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 
 import pytest
@@ -8,9 +9,14 @@ from torch.testing import assert_close
 from actwise.errors import UserError
 from actwise.recipes.galaxy import Galaxy
 from actwise.storage import Location
+from actwise.training import forecast
+from actwise.training import run as runs
 from actwise.training.checkpoints import Checkpoints
 from actwise.training.evaluate import evaluate
+from actwise.training.group import join_group
+from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
+from actwise.training.worker import Worker
 from tests import jobs
 
 LONGER = {"steps": 12, "checkpoint_every": 2, "valid_every": 100}
@@ -134,3 +140,56 @@ def test_a_job_that_was_taken_for_dead_publishes_nothing(tmp_path, toy_settings)
     with pytest.raises(UserError, match="taken over"):
         jobs.train_here(tmp_path, toy_settings, listener=Usurped())
     assert not list(tmp_path.glob("checkpoints/*/checkpoint.json"))
+
+
+def test_a_run_that_diverges_fails(tmp_path, toy_settings):
+    with pytest.raises(UserError, match=r"has diverged.*--lr below 3"):
+        jobs.train_here(tmp_path, toy_settings, {"lr": 3, "steps": 20})
+    assert not (tmp_path / "model").exists()
+
+
+def test_going_on_from_a_run_keeps_its_markers_and_its_loss(tmp_path, gpt2, corpus):
+    settings = {"recipe": "single-input", "data": corpus, "batch": 8, "precision": "fp32"}
+    settings |= {"transfer.marking": "both"}
+    first = jobs.train_here(tmp_path / "a", settings, {"backbone": gpt2, "steps": 40, "lr": 1e-2})
+    later = {"model": str(tmp_path / "a"), "steps": 1, "lr": 1e-9}
+    second = jobs.train_here(tmp_path / "b", settings, later)
+    assert second["valid/token_nll"] == pytest.approx(first["valid/token_nll"], rel=1e-4)
+
+
+@pytest.fixture
+def bob(bert, tmp_path):
+    data = jobs.write_corpus(tmp_path / "dialogs.jsonl", 40, grounded=True)
+    return {"recipe": "bob", "data": data, "backbone": bert, "batch": 2, "bob.warmup_share": 0.5}
+
+
+def test_every_step_tells_the_watchdog_that_it_is_alive(tmp_path, bob):
+    class Watchdog(jobs.Listener):
+        def alive(self):
+            heard.add(self.steps)
+
+    heard = set()
+    jobs.train_here(tmp_path / "run", bob, {"steps": 6}, listener=Watchdog())
+    assert heard >= set(range(6))
+
+
+def test_a_dry_run_times_every_stage(tmp_path, bob, monkeypatch):
+    steps = Worker.steps
+
+    def priced(worker, numbers):
+        """A step of the second stage is taken to cost an hour."""
+        for row in steps(worker, numbers):
+            yield row | {"seconds": 3600.0 * bool(row["loss/rewrite"]) + 1e-9}
+
+    monkeypatch.setattr(Worker, "steps", priced)
+    monkeypatch.setattr(forecast, "_ENOUGH_SECONDS", math.inf)
+    with jobs.prepared(tmp_path / "run", bob, {"steps": 1000, "valid_every": 1000}) as job:
+        hours = forecast.forecast(job, join_group(), jobs.Listener())["hours"]
+    assert hours == pytest.approx(500, rel=0.1)
+
+
+def test_a_run_records_remote_shards_with_their_endpoint_and_without_credentials(tmp_path):
+    query = "?scheme=http&endpoint_override=127.0.0.1:9000&region=us-east-1"
+    name = runs._name(Location.of(f"s3://me:hunter2@bucket/shards{query}"), Location.of(tmp_path))
+    assert name == f"s3://bucket/shards{query}"
+    assert RunRecord("", {}, [name], []).shard_folders(Location.of(tmp_path))[0].uri == name

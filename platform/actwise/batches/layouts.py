@@ -19,6 +19,8 @@ from actwise.shards.turn import Ints, Turn
 
 MAX_TURNS = 15
 WINDOW_TURNS, CARRIED_TURNS = 31, 10
+CHUNK_TURNS = 128
+"""A new window starts at each multiple of this, so a long dialog can be read a chunk at a time."""
 
 READS = ("reply", "act", "act_again", "true", "false")
 _SLOT = np.array([SLOT])
@@ -48,6 +50,8 @@ class Excerpt(NamedTuple):
     """The dialog's number among the shards."""
     found: Any = None
     """What a recipe's `explore` has found for it."""
+    first_turn: int = 0
+    """The number in the dialog of `turns[0]`: a multiple of CHUNK_TURNS."""
 
 
 class Views(NamedTuple):
@@ -159,6 +163,9 @@ class DialogLayout(Layout):
     def _window(self, excerpt: Excerpt, start: int, replies: list[int], views: Views) -> Piece:
         history, rows = [], 0
         for number, turn in enumerate(excerpt.turns[start : replies[-1] + 1]):
+            # The turn before a reply is always in its window, if need be without its start.
+            if not number and self.limits.window <= min(len(turn.tokens), self.limits.utterance):
+                turn = turn._replace(tokens=turn.tokens[1 - self.limits.window :])
             history.append(self._segment(turn, number, rows))
             rows += len(history[-1].tokens)
         targets = [history[at - start] for at in replies]
@@ -202,8 +209,10 @@ def _window_starts(turns: Sequence[Turn], limits: Limits) -> list[int]:
     ends = [0]
     starts, start = [], 0
     for at, turn in enumerate(turns):
-        if ends[at] - ends[start] > limits.window or at - start > WINDOW_TURNS:
-            while ends[at] - ends[start] > limits.carried or at - start > CARRIED_TURNS:
+        is_full = ends[at] - ends[start] > limits.window or at - start > WINDOW_TURNS
+        if is_full or at % CHUNK_TURNS == 0:
+            start = max(start, at - CARRIED_TURNS)
+            while ends[at] - ends[start] > limits.carried and start < at - 1:
                 start += 1
         starts.append(start)
         ends.append(ends[-1] + min(len(turn.tokens), limits.utterance) + 1)

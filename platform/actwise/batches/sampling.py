@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actwise.batches.hashing import mix
-from actwise.batches.layouts import Excerpt, Limits
+from actwise.batches.layouts import CHUNK_TURNS, Excerpt, Limits
 from actwise.batches.pools import Pick, Pool
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
@@ -19,6 +19,8 @@ from actwise.shards.reading import Shards
 from actwise.shards.turn import Ints
 
 _NEGATIVE_TRIES = 64
+_COMPARED_TOKENS = 50
+"""A wrong reply differs from the true one within so many tokens, so no cut makes them equal."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,22 @@ class Mixture:
 class Split:
     """The dialogs of one split, with some of their labels hidden."""
 
-    def __init__(self, shards: Shards, name: str, labeled_ratio: float = 1, seed: int = 0) -> None:
+    def __init__(
+        self,
+        shards: Shards,
+        name: str,
+        labeled_ratio: float = 1,
+        seed: int = 0,
+        without: Ints | None = None,
+    ) -> None:
+        """`without` holds the keys of dialogs to leave out."""
         self.shards = shards
         self.seed = seed
         self.among = shards.split == SPLITS.index(name)
         if name == "train" and len(shards.manifests) > 1:  # One set may hold out another's dialog.
             self.among &= ~np.isin(shards.key, shards.key[~self.among])
+        if without is not None:
+            self.among &= ~np.isin(shards.key, without)
         self.labeled_replies = shards.labeled_replies.copy()
         if labeled_ratio < 1:
             labeled = np.flatnonzero(self.among & (self.labeled_replies > 0))
@@ -72,19 +84,20 @@ class Split:
         return excerpts
 
     def _excerpt(self, pick: Pick) -> Excerpt:
-        turns = self.shards[pick.dialog]
-        if self.shards.labeled_replies[pick.dialog] and not self.labeled_replies[pick.dialog]:
+        """The chunks of the dialog that hold the replies, and the one before for their context."""
+        dialog = pick.dialog
+        is_hidden = self.shards.labeled_replies[dialog] and not self.labeled_replies[dialog]
+        numbers = self.shards.reply_turns(dialog, None if is_hidden else pick.labeled)
+        replies: list[int] = numbers[pick.first : pick.end].tolist()
+        first = max(0, replies[0] // CHUNK_TURNS - 1) * CHUNK_TURNS
+        turns = self.shards.turns(dialog, first, (replies[-1] // CHUNK_TURNS + 1) * CHUNK_TURNS)
+        if is_hidden:
             turns = [turn._replace(acts=()) for turn in turns]
-        replies = [
-            at
-            for at, turn in enumerate(turns)
-            if turn.is_reply and pick.labeled in (None, bool(turn.acts))
-        ]
-        return Excerpt(turns, replies[pick.first : pick.end], {}, pick.dialog)
+        return Excerpt(turns, [at - first for at in replies], {}, dialog, first_turn=first)
 
     def _add_negatives(self, picks: Sequence[Pick], excerpts: list[Excerpt], draw: int) -> None:
         pending = [
-            (excerpt, at, pick.dialog << 20 | at)
+            (excerpt, at, pick.dialog << 20 | excerpt.first_turn + at)
             for pick, excerpt in zip(picks, excerpts)
             for at in excerpt.replies
         ]
@@ -95,8 +108,9 @@ class Split:
             draws = mix([name for _, _, name in pending], self.seed, draw, attempt)
             others = self.everything.at((draws % self.everything.size).astype(np.int64))
             for (excerpt, at, _), other in zip(pending, others):
-                tokens = self.shards.reply(other.dialog, other.first)[: Limits.utterance]
-                if not np.array_equal(tokens, excerpt.turns[at].tokens[: Limits.utterance]):
+                tokens = self.shards.reply(other.dialog, other.first)
+                true = excerpt.turns[at].tokens
+                if not np.array_equal(tokens[:_COMPARED_TOKENS], true[:_COMPARED_TOKENS]):
                     excerpt.negatives[at] = tokens
             pending = [entry for entry in pending if entry[1] not in entry[0].negatives]
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from actwise.errors import UserError
 from actwise.settings import Settings
 from actwise.training.using import Decode
 
@@ -31,6 +32,10 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     if sys.stdin.isatty():
         terminal.say("An empty line starts a new dialog, and Ctrl-D leaves.")
     grounds = config.model_dump(include={"persona", "knowledge"})
+    for name in (name for name, texts in grounds.items() if texts):
+        if name not in model.recipe.grounding:
+            recipe = model.recipe.spec.recipe
+            raise UserError(f"--{name} does nothing with a model of --recipe {recipe}.")
     dialogs: list[list[dict[str, Any]]] = [[]]
     while (line := terminal.ask("> ")) is not None:
         if not line.strip():

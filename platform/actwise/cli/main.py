@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from actwise.errors import Interrupted, UserError
-from actwise.redaction import redact
+from actwise.redaction import printable, redact
 from actwise.settings import Settings, nearest, read_yaml
 
 COMMANDS = (
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would report it again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
-        print(f"actwise: {redact(str(error))}", file=sys.stderr)
+        print(f"actwise: {printable(redact(str(error)))}", file=sys.stderr)
         return 2
     except (Interrupted, KeyboardInterrupt) as stop:
         print(f"actwise: {str(stop) or 'Interrupted.'}", file=sys.stderr)

@@ -59,6 +59,12 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
     terminal.print(f"\nTrained {summary['steps']:,} steps: {speed}.")
     if summary["skipped_steps"]:
         terminal.print(f"{summary['skipped_steps']} steps were skipped as not finite.")
+    if summary.get("cut_turns"):
+        terminal.print(
+            f"{summary['cut_turns']:,} of {summary['training_turns']:,} turns were cut at "
+            f"--max_turn_tokens {summary['max_turn_tokens']}, among them "
+            f"{summary['cut_replies']:,} of {summary['training_replies']:,} replies."
+        )
     terminal.print(f"Best model, at step {summary['best_step']:,}: {describe(summary, 'valid/')}.")
     for sample in summary["samples"]:
         acts = f"  [{', '.join(sample['acts'])}]" if sample["acts"] else ""

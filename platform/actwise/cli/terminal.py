@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import tempfile
 import time
@@ -15,10 +14,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from actwise.errors import Interrupted, UserError
-from actwise.redaction import redact
+from actwise.redaction import printable, redact
 from actwise.storage import Location
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 15  # Where the screen is a file or a job log, which has no bar.
 _SECONDS_BETWEEN_SAVES = 60
 _LOG_BYTES = 8 << 20
@@ -79,12 +77,12 @@ class Terminal:
 
     def say(self, text: str) -> None:
         """A message during the job, on standard error."""
-        self._console.print(_plain(redact(text)))
+        self._console.print(printable(redact(text)))
         os.write(self._chatter.fileno(), f"{text}\n".encode(errors="replace"))
 
     def print(self, text: str = "") -> None:
         """A line of the result, on standard output."""
-        print(_plain(text))
+        print(printable(text))
 
     def ask(self, prompt: str) -> str | None:
         """A line of standard input, or None at its end."""
@@ -97,7 +95,7 @@ class Terminal:
         if self._wants_json:
             self.say(text)
         else:
-            print(_plain(text), file=self._output, flush=True)
+            print(printable(text), file=self._output, flush=True)
 
     def progress(self, label: str, done: float, total: float | None, detail: str = "") -> None:
         if self._task is None:
@@ -111,7 +109,7 @@ class Terminal:
         if not self._console.is_terminal and now - self._printed_at > _SECONDS_BETWEEN_LINES:
             self._printed_at = now
             left = TimeRemainingColumn().render(self._bar.tasks[0])
-            self._console.print(_plain(f"{label}  {left} left  {detail}"))
+            self._console.print(printable(f"{label}  {left} left  {detail}"))
         if now - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save_log()
 
@@ -125,8 +123,3 @@ class Terminal:
         if self._log is not None:
             with suppress(OSError):  # A full disk must not hide the job's own message.
                 self._log.write((self._earlier_log + self._read_chatter().encode())[-_LOG_BYTES:])
-
-
-def _plain(text: str) -> str:
-    """Dialog text and file names must not steer the terminal."""
-    return _CONTROL.sub("\ufffd", text)

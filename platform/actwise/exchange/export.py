@@ -11,9 +11,9 @@ from typing import Any
 import jinja2
 import safetensors.torch
 
-from actwise.errors import UserError
 from actwise.model.spec import TOKENIZER, WEIGHTS, ModelSpec
 from actwise.model.weights import names_in_transformers, to_transformers
+from actwise.outputs import FolderKind, output_folder
 from actwise.recipes.base import Recipe
 from actwise.recipes.catalog import RECIPES
 from actwise.recipes.stored import load_model
@@ -21,18 +21,29 @@ from actwise.storage import Location
 from actwise.training.models import model_folder
 from actwise.training.run import SUMMARY
 
+_CARD_FIGURES = ("token_nll", "act_f1", "selection_accuracy", "combined", "joint_goal_accuracy")
 _HERE = Path(__file__).parent
 _IMPORT = re.compile(r"^from actwise\.([\w.]+) import", re.MULTILINE)
 _SPECIAL = {"unk": "[UNK]", "pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _SPECIAL |= dict.fromkeys(["bos", "eos"], "<|endoftext|>")
+_EXPORT_FOLDER = FolderKind(
+    "an unfinished export",
+    None,
+    r"(model|actwise)\.safetensors|(actwise|config|tokenizer(_config)?)\.json|README\.md"
+    r"|(batches|exchange|model|recipes|shards|tasks)_\w+\.py|errors\.py",
+)
 _TURNS = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
 
 
 def export(model: str, out: str) -> dict[str, Any]:
     """A task's entities stay behind: they are the user's data, not the model's."""
     source, folder = model_folder(model), Location.of(out)
-    check_empty(folder)
     recipe = load_model(source)
+    with output_folder(folder, _EXPORT_FOLDER):
+        return _write(recipe, source, Location.of(model) / SUMMARY, folder)
+
+
+def _write(recipe: Recipe, source: Location, summary: Location, folder: Location) -> dict[str, Any]:
     spec, stack = _without_entities(recipe.spec), recipe.stack
     has_code = spec.recipe in RECIPES
     shared = {f"stack.{name}" for name in names_in_transformers(stack)}
@@ -51,7 +62,6 @@ def export(model: str, out: str) -> dict[str, Any]:
         if stack.is_bert
         else ("AutoModelForCausalLM", "GPT2LMHeadModel", "ActwiseGpt2")
     )
-    summary = Location.of(model) / SUMMARY
     found = summary.read_json() if summary.exists() else {}
     card = jinja2.Template(
         (_HERE / "card.md").read_text("utf-8"), keep_trailing_newline=True
@@ -65,7 +75,7 @@ def export(model: str, out: str) -> dict[str, Any]:
         figures=", ".join(
             f"{name.removeprefix('valid/')} {value:.3f}"
             for name, value in found.items()
-            if re.fullmatch(r"valid/\w+", name) and value is not None and name != "valid/loss"
+            if name.removeprefix("valid/") in _CARD_FIGURES and value is not None
         ),
     )
     (folder / "README.md").write(card.encode())
@@ -74,11 +84,6 @@ def export(model: str, out: str) -> dict[str, Any]:
         transformers_config(spec) | {"architectures": [stock]} | mapped
     )
     return {"out": str(folder), "auto_class": auto_class}
-
-
-def check_empty(folder: Location) -> None:
-    if folder.info().is_file or folder.children():
-        raise UserError(f"--out {folder} is not a new or empty folder. Choose another.")
 
 
 def _without_entities(spec: ModelSpec) -> ModelSpec:

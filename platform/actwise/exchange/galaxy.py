@@ -14,13 +14,14 @@ from torch import Tensor
 
 from actwise.corpus.acts import Taxonomy
 from actwise.errors import UserError
-from actwise.exchange.export import check_empty
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS, ModelSpec, Shape
+from actwise.outputs import FolderKind, output_folder
 from actwise.recipes.galaxy import Galaxy
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
 from actwise.storage import Location
 
 _HEAD_SIZE = 64
+_MODEL_FOLDER = FolderKind("an unfinished import", None, f"{WEIGHTS}|{TOKENIZER}|{SPEC}")
 _NAMES = {
     "mask_embed": "stack.slot",
     "embedder.token_embedding": "stack.tokens",
@@ -40,7 +41,6 @@ _NAMES = {
 
 def import_galaxy(checkpoint: str, out: str, tokenizer_name: str) -> dict[str, Any]:
     file, folder = Location.of(checkpoint), Location.of(out)
-    check_empty(folder)
     weights, unknown = _renamed(_tensors(file))
     tokenizer = load_tokenizer(tokenizer_name)
     try:
@@ -70,10 +70,11 @@ def import_galaxy(checkpoint: str, out: str, tokenizer_name: str) -> dict[str, A
     except (KeyError, ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise UserError(f"{file} is not laid out as GALAXY's checkpoints are: {cause}") from None
-    with (folder / WEIGHTS).drafted() as draft:
-        safetensors.torch.save_file(model.state_dict(), draft)
-    (folder / TOKENIZER).write(tokenizer.to_str().encode())
-    (folder / SPEC).write(spec.to_json())
+    with output_folder(folder, _MODEL_FOLDER):
+        with (folder / WEIGHTS).drafted() as draft:
+            safetensors.torch.save_file(model.state_dict(), draft)
+        (folder / TOKENIZER).write(tokenizer.to_str().encode())
+        (folder / SPEC).write(spec.to_json())
     return {"out": str(folder), "unknown": unknown, "has_act_head": "act_head.weight" in weights}
 
 

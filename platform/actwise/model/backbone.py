@@ -9,6 +9,17 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 from actwise.errors import UserError
 from actwise.model.spec import Shape
 
+_SUPPORTED: dict[str, dict[str, object]] = {
+    "bert": {"hidden_act": "gelu", "position_embedding_type": "absolute"},
+    "gpt2": {
+        "activation_function": "gelu_new",
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "tie_word_embeddings": True,
+    },
+}
+"""The options that change what a model computes, each with the value that the stack implements."""
+
 
 def fetch(backbone: str, name: str) -> Path:
     """One file of a local folder, or of a model on the Hugging Face hub."""
@@ -29,7 +40,15 @@ def fetch(backbone: str, name: str) -> Path:
 def read_shape(backbone: str) -> Shape:
     config = json.loads(fetch(backbone, "config.json").read_bytes())
     kind = config.get("model_type")
-    if kind == "gpt2" and config.get("activation_function", "gelu_new") == "gelu_new":
+    if kind not in _SUPPORTED:
+        raise UserError(f"--backbone must be a BERT or GPT-2 model; {backbone} is {kind}.")
+    for name, value in _SUPPORTED[kind].items():
+        if config.get(name, value) != value:
+            raise UserError(
+                f"--backbone {backbone} has {name}: {json.dumps(config[name])}, and actwise runs "
+                f"only {json.dumps(value)}. Choose another backbone."
+            )
+    if kind == "gpt2":
         width = config["n_embd"]
         return Shape(
             vocabulary=config["vocab_size"],
@@ -40,10 +59,6 @@ def read_shape(backbone: str) -> Shape:
             positions=config["n_positions"],
             norm_eps=config.get("layer_norm_epsilon", 1e-5),
             family=kind,
-        )
-    if (kind, config.get("hidden_act")) != ("bert", "gelu"):
-        raise UserError(
-            f"--backbone must be a BERT or GPT-2 model with GELU; {backbone} is {kind}."
         )
     return Shape(
         vocabulary=config["vocab_size"],

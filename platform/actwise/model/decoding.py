@@ -30,7 +30,8 @@ class Decoding:
     repetition_penalty: float = 1.0
     no_repeat_ngram: int = 0
     min_tokens: int = 1
-    max_tokens: int = 50
+    max_tokens: int | None = None
+    """By default, the model's limit on a turn."""
     length_penalty: float = 0.0
     """Beams are ranked by log-probability / ((5 + length) / 6) ** this."""
     seed: int = 0
@@ -96,18 +97,21 @@ class Search:
         start: Callable[[list[int], int], Continuation],
         lengths: Sequence[int],
         keys: Sequence[int],
-        room: int,
+        room: int | Sequence[int],
     ) -> list[list[list[int]]]:
         """For each prompt its finished sequences, best first and without their end.
 
-        `start` opens some of the prompts, for up to `room` more tokens. A prompt's samples
-        depend on its key and the seed, and not on the other prompts.
+        `start` opens some of the prompts, for up to `room` more tokens, which may differ by prompt.
+        A prompt's samples depend on its key and the seed, and not on the other prompts.
         """
         found: list[list[Path]] = [[] for _ in lengths]
         self._keys = np.array(keys, np.uint64)
-        most = min(room, self.decoding.max_tokens)
-        for prompts in self._groups([length + most for length in lengths]):
-            self._extend(start(prompts, most), prompts, found, most)
+        limits = np.minimum(np.broadcast_to(room, len(lengths)), self.decoding.max_tokens or room)
+        for most in np.unique(limits).tolist():
+            alike = np.flatnonzero(limits == most).tolist()
+            for group in self._groups([lengths[prompt] + most for prompt in alike]):
+                prompts = [alike[at] for at in group]
+                self._extend(start(prompts, most), prompts, found, most)
         return [[path.tokens for path in sorted(paths, key=self._rank)] for paths in found]
 
     def _groups(self, lengths: Sequence[int]) -> Iterator[list[int]]:

@@ -51,10 +51,14 @@ class _SummedNll(torch.autograd.Function):
             logits = chunk @ words.T
             logits[:, size:] = -torch.inf
             p = torch.softmax(logits, -1, out=logits)  # It sums in fp32 whatever the type.
-            right = p.gather(1, label)
-            nll -= right.float().clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            right = p.gather(1, label).float()
+            wrong = 1 - right
+            if p.dtype != torch.float32:  # bf16 rounds any probability above 0.998 to 1.
+                wrong = p.scatter_(1, label, 0).sum(1, keepdim=True).float()
+                right = torch.where(right > 0.5, 1 - wrong, right)
+            nll -= right.clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if train:
-                logits_grad = p.scatter_(1, label, right - 1)
+                logits_grad = p.scatter_(1, label, -wrong.to(p.dtype))
                 states_grad[first : first + step] = logits_grad @ words
                 part = logits_grad.T @ chunk
                 table_grad = table_grad.add_(part) if first else part.to(table.dtype)

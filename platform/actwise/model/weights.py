@@ -54,6 +54,8 @@ def plain_names(stored: Weights) -> dict[str, Tensor]:
 def from_transformers(stack: Stack, stored: Weights, first_token: int) -> dict[str, Tensor]:
     """The head slot starts as the backbone's input for `first_token`."""
     named, own = plain_names(stored), stack.state_dict()
+    if "lm_head.weight" in named:  # Of two tied tensors, safetensors may keep either.
+        named.setdefault("wte.weight", named["lm_head.weight"])
     weights: dict[str, Tensor] = {}
     for theirs, ours, transposed in _pairs(stack):
         whole = torch.cat([named[name] for name in theirs]).float()

@@ -51,6 +51,8 @@ class Recipe(nn.Module):
     decoding = Decoding()
     explores = False
     """Whether a step starts with `explore`."""
+    grounding: ClassVar[tuple[str, ...]] = ()
+    """Which of a turn's `persona` and `knowledge` it reads."""
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -155,6 +157,7 @@ class Recipe(nn.Module):
         return [p.passages[0] for p in self.pieces_of(list(map(unwritten, excerpts)), REPLIES)]
 
     def search(self, decoding: Decoding, **changes: Any) -> Search:
+        decoding = decoding.changed(max_tokens=decoding.max_tokens or self.spec.limits.utterance)
         return dataclasses.replace(
             Search(self.stack, decoding, self.layout.eos, self.banned), **changes
         )
@@ -165,8 +168,9 @@ class Recipe(nn.Module):
         def start(chosen: list[int], room: int) -> Cached:
             return Cached(search.stack, [prompts[at] for at in chosen], room, self.added)
 
-        last = max((p[-1].first_position + len(p[-1].tokens) for p in prompts), default=0)
-        return search.run(start, list(map(length, prompts)), keys, self.spec.shape.positions - last)
+        used = [prompt[-1].first_position + len(prompt[-1].tokens) for prompt in prompts]
+        rooms = [self.spec.shape.positions - positions for positions in used]
+        return search.run(start, list(map(length, prompts)), keys, rooms)
 
     @functools.cached_property
     def banned(self) -> list[int]:
@@ -278,7 +282,8 @@ def one_by_one(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
 
 def keys_of(excerpts: Sequence[Excerpt], copies: int = 1) -> list[int]:
     """What the random draws for each excerpt's last reply, and each copy of it, depend on."""
-    return [copy << 54 | e.dialog << 16 | e.replies[-1] for e in excerpts for copy in range(copies)]
+    keys = [e.dialog << 16 | e.first_turn + e.replies[-1] for e in excerpts]
+    return [copy << 54 | key for key in keys for copy in range(copies)]
 
 
 def best_of(

@@ -60,7 +60,8 @@ class Targets:
 class Bob(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "rewrite", "entailed", "contradicted")
     reads = (*READS, "memory")
-    decoding = Decoding(min_tokens=3, max_tokens=32)
+    decoding = Decoding(min_tokens=3)
+    grounding = ("persona",)
     stack: InTurn
 
     def __init__(

@@ -27,6 +27,8 @@ from actwise.tasks.overlap import unigram_f1
 _OWN, _PARTNER, _KNOWLEDGE = range(3)
 """The parts, as roles. Each has a marker at the vocabulary's end."""
 _PART_TOKENS, _CANDIDATE_TOKENS, _HISTORY_TURNS = 64, 44, 2
+_REWARD_TOKENS = 30
+"""The selector's reward is the F1 of so many decoded tokens at most."""
 _ENCODED_AT_ONCE = 256
 
 
@@ -60,7 +62,8 @@ def pseudo_ground_truth(candidates: Sequence[str], reply: str, most: int) -> lis
 
 class Knowledge(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "pick")
-    decoding = Decoding(min_tokens=15, max_tokens=30)
+    decoding = Decoding(min_tokens=15)
+    grounding = ("knowledge",)
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -88,9 +91,12 @@ class Knowledge(Recipe):
         sentences = [turn.knowledge[at] for at in choice.given] if choice else turn.knowledge
         known = joined([joined([[marker + _KNOWLEDGE], s[:_PART_TOKENS]]) for s in sentences])[1:]
         parts = [Segment(known[: self.most * (_PART_TOKENS + 1) - 1], _KNOWLEDGE)]
-        for earlier in _history(excerpt):
+        room = self.spec.limits.context
+        for earlier in reversed(_history(excerpt)):
             role = _OWN if earlier.speaker == turn.speaker else _PARTNER
-            parts.append(Segment(joined([[marker + role], earlier.tokens[-_PART_TOKENS:]]), role))
+            if (most := min(self.spec.limits.utterance, room - 1)) > 0:
+                parts.insert(1, Segment(joined([[marker + role], earlier.tokens[-most:]]), role))
+                room -= len(parts[1].tokens)
         reply = Segment(joined([[marker + _OWN], self.layout.opened(turn.tokens)[1:]]), _OWN)
         *context, last = in_a_row([*parts, reply])
         candidates = self._candidates(excerpt) if choice and choice.taught else []
@@ -163,7 +169,7 @@ class Knowledge(Recipe):
         return found, {"reward": baseline, "ideal_knowledge": chance}
 
     def rewards(self, excerpts: Sequence[Excerpt]) -> list[float]:
-        written = self.respond(excerpts, self.decoding)
+        written = self.respond(excerpts, self.decoding.changed(max_tokens=_REWARD_TOKENS))
         return [
             unigram_f1(self.text(w), self.text(_reply(e).tokens)) for w, e in zip(written, excerpts)
         ]

@@ -53,7 +53,8 @@ class Targets:
 class Plato(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "bow", "selection")
     reads = (*READS, "latent")
-    decoding = Decoding(beams=5, max_tokens=30)
+    decoding = Decoding(beams=5)
+    grounding = ("persona", "knowledge")
     layout: TurnLayout
 
     def __init__(

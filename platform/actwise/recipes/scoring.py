@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from actwise.batches.sampling import Split
-from actwise.recipes.base import Recipe
+from actwise.recipes.acts import multi_hot
+from actwise.recipes.base import Recipe, joined
 from actwise.recipes.galaxy import gate
 from actwise.recipes.step import Compute, MicroBatch
 from actwise.recipes.task_talking import dialog_model
@@ -38,6 +40,25 @@ def add_up(parts: Iterable[Mapping[str, Tensor]]) -> dict[str, Tensor]:
 
 def figures(model: Recipe, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, Any]:
     return {"loss": float(model.objective(sums, counts)), **model.scores(sums, counts)}
+
+
+def baselines(model: Recipe, split: Split, examples: int) -> dict[str, float | None]:
+    """The size of a held-out sample, and the scores that it gives without any learning."""
+    excerpts = split.read(split.held_out(examples), draw=None)
+    replies = [excerpt.turns[at] for excerpt in excerpts for at in excerpt.replies]
+    labels = joined([model.layout.labels(reply.tokens) for reply in replies])
+    token_shares = np.unique(labels, return_counts=True)[1] / len(labels)
+    acts = multi_hot(replies, len(model.spec.acts))
+    labeled = int(acts.any(1).sum())
+    # Always giving the k commonest acts, for each k.
+    hits = np.sort(acts.sum(0))[::-1].cumsum()
+    claims = labeled * np.arange(1, len(hits) + 1) + acts.sum()
+    return {
+        "examples": len(replies),
+        "labeled_examples": labeled,
+        "token_nll_baseline": float(-(token_shares * np.log(token_shares)).sum()),
+        "act_f1_baseline": float((2 * hits / claims).max()) if labeled else None,
+    }
 
 
 @torch.no_grad()

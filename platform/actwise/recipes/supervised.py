@@ -19,6 +19,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from actwise.batches.layouts import Excerpt, Piece, Views
+from actwise.errors import UserError
 from actwise.model.decoding import Decoding, Grammar
 from actwise.model.spec import ModelSpec
 from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
@@ -29,6 +30,9 @@ from actwise.shards.turn import ASSISTANT, Ints, Turn
 from actwise.tasks.dialogs import State, active_domains
 from actwise.tasks.domain import Domain, Entity
 from actwise.tasks.spans import Codec, Spans, Tokens
+
+_STATE_TOKENS, _ACT_TOKENS = 96, 32
+"""Decoding ends a span here, unless the training dialogs had a longer one."""
 
 
 class Given(NamedTuple):
@@ -47,8 +51,6 @@ class Targets:
 
 class Supervised(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "act")
-    decoding = Decoding(max_tokens=191)
-    most_state_tokens, most_act_tokens = 96, 32
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -58,9 +60,14 @@ class Supervised(Recipe):
         assert tokenizer
         self.codec = Codec(Domain(**self.options["domain"]), tokenizer)
         self.is_markov = self.options["context"] == "markov"
+        self.most_state_tokens = max(_STATE_TOKENS, self.options.get("longest_state", 0))
+        self.most_act_tokens = max(_ACT_TOKENS, self.options.get("longest_acts", 0))
 
     def use_entities(self, entities: dict[str, list[Entity]]) -> None:
         """Look up in other entities than those that it was trained with."""
+        if unknown := entities.keys() - self.codec.domain.slots.keys():
+            known = ", ".join(self.codec.domain.slots)
+            raise UserError(f"The model has no domain {min(unknown)!r}. Its domains are: {known}.")
         self.codec = Codec(
             dataclasses.replace(self.codec.domain, entities=entities), self.codec.tokenizer
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -89,7 +90,7 @@ class DialogModel:
     def _excerpts(self, dialogs: Sequence[Dialog]) -> list[Excerpt]:
         """As ingest stores a dialog, and then the reply that is to come."""
         excerpts = []
-        for number, dialog in enumerate(dialogs):
+        for dialog in dialogs:
             turns = [
                 Turn(self._encode(turn["content"]), speaker, at > 0 and speaker == ASSISTANT)
                 for at, turn in enumerate(spoken(dialog))
@@ -100,12 +101,27 @@ class DialogModel:
                 list(map(self._encode, given.get(name) or ())) for name in ("persona", "knowledge")
             )
             reply = Turn(turns[0].tokens[:0], ASSISTANT, True, (), facts, known)
-            excerpts.append(Excerpt([*turns, reply], [len(turns)], {}, number))
+            excerpts.append(Excerpt([*turns, reply], [len(turns)], {}, content_key(turns)))
         return excerpts
 
     def _encode(self, text: str) -> Ints:
         assert self.recipe.tokenizer
         return np.array(self.recipe.tokenizer.encode(text, add_special_tokens=False).ids, np.int64)
+
+
+def content_key(turns: Sequence[Turn]) -> int:
+    """Seeds a dialog's samples, so that they do not depend on its place in a batch."""
+    return zlib.crc32(b"".join(turn.tokens.tobytes() for turn in turns))
+
+
+def _checked(message: Any) -> Message:
+    """The message with a lower-case role, and with its content as one text."""
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        raise UserError(f"A message needs a `role` and a `content`, and this is {message!r:.80}.")
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = " ".join(part.get("text") or part.get("refusal") or "" for part in content)
+    return {**message, "role": message["role"].lower(), "content": content}
 
 
 def spoken(dialog: Dialog) -> list[Message]:
@@ -115,10 +131,10 @@ def spoken(dialog: Dialog) -> list[Message]:
     messages = [
         {"role": ("assistant", "user")[(len(given) - at) % 2], "content": message}
         if isinstance(message, str)
-        else {**message, "role": message["role"].lower()}
+        else _checked(message)
         for at, message in enumerate(given)
     ]
-    speech = (m for m in messages if m["role"] in _SPEAKERS and (m.get("content") or "").strip())
+    speech = (m for m in messages if m["role"] in _SPEAKERS and m["content"].strip())
     runs = [list(run) for _, run in itertools.groupby(speech, lambda message: message["role"])]
     if not runs:
         raise UserError("A dialog needs at least one message with the role user or assistant.")

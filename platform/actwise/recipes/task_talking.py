@@ -12,7 +12,7 @@ from actwise.errors import UserError
 from actwise.recipes.base import Recipe, with_reply
 from actwise.recipes.conducting import as_tokens, infer, read_answer
 from actwise.recipes.supervised import Supervised
-from actwise.recipes.talking import Dialog, DialogModel, Message, spoken
+from actwise.recipes.talking import Dialog, DialogModel, Message, content_key, spoken
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Entity
@@ -71,14 +71,14 @@ class TaskModel(DialogModel):
         for dialog, exchanges in zip(unknown, infer(self.recipe, unknown)):
             dialog.exchanges = exchanges
         excerpts = []
-        for number, (dialog, history) in enumerate(zip(earlier, histories)):
+        for dialog, history in zip(earlier, histories):
             turns: list[Turn] = []
             for exchange in [*dialog.exchanges, history.exchanges[-1]]:
                 turns.append(Turn(self._encode(exchange.user), USER))
                 turns.append(
                     Turn(np.array(as_tokens(self.recipe, turns, exchange)), ASSISTANT, True)
                 )
-            excerpts.append(Excerpt(turns, [len(turns) - 1], {}, number))
+            excerpts.append(Excerpt(turns, [len(turns) - 1], {}, content_key(turns)))
         return excerpts
 
     def _exchanges(self, dialog: Dialog) -> list[Exchange]:

@@ -27,6 +27,8 @@ from actwise.tasks.overlap import unigram_f1
 REPLY, PARTNER, OWN, FACTS = range(4)
 """The parts, as roles. Each has an opening and a closing marker at the vocabulary's end."""
 _SMOOTHING = 0.1
+_GUESS_TOKENS = 128
+"""The longest reply that the risk loss decodes."""
 
 
 @dataclass
@@ -46,7 +48,8 @@ class Targets:
 class Transfer(Recipe):
     losses: ClassVar[tuple[str, ...]] = ("generation", "context", "choice", "risk")
     reads: ClassVar[tuple[str, ...]] = (*READS, "context", "guess")
-    decoding = Decoding(beams=3, max_tokens=128, length_penalty=0.6)
+    decoding = Decoding(beams=3, length_penalty=0.6)
+    grounding = ("persona",)
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -164,7 +167,8 @@ class Transfer(Recipe):
         self, excerpts: list[Excerpt], step: Step
     ) -> tuple[list[Excerpt], dict[str, float]]:
         single = one_by_one(excerpts)
-        found = self.written(single, self.decoding)
+        most = min(_GUESS_TOKENS, self.spec.limits.utterance)
+        found = self.written(single, self.decoding.changed(max_tokens=most))
         return [e._replace(found={e.replies[0]: some}) for e, some in zip(single, found)], {}
 
     @torch.no_grad()

@@ -69,6 +69,8 @@ class Manifest:
     def read(cls, folder: Location) -> Manifest:
         if not (folder / MANIFEST).exists():
             raise UserError(f"{folder} holds no finished shards. Make them with `actwise ingest`.")
+        if not is_shards(folder):
+            raise UserError(f"{folder / MANIFEST} is damaged, or was not written by actwise.")
         fields = (folder / MANIFEST).read_record(FORMAT_VERSION)
         return cls(files=[ShardFile(**file) for file in fields.pop("files")], **fields)
 
@@ -80,6 +82,12 @@ class Manifest:
         """Equal for equal contents, wherever they are stored."""
         contents = [self.tokenizer_fingerprint, self.acts, [file.checksum for file in self.files]]
         return checksum(json.dumps(contents).encode())[:16]
+
+
+def is_shards(folder: Location) -> bool:
+    """Other programs write files named manifest.json too."""
+    file = folder / MANIFEST
+    return file.info().is_file and b'"tokenizer_fingerprint"' in file.read()
 
 
 def checksum(content: bytes | memoryview | pa.Buffer) -> str:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from actwise.errors import UserError
 from actwise.shards.format import Manifest, ShardFile, checksum
@@ -40,16 +43,24 @@ class Shards:
         return len(self.key)
 
     def __getitem__(self, dialog: int) -> list[Turn]:
+        return self.turns(dialog, 0, sys.maxsize)
+
+    def turns(self, dialog: int, first: int, end: int) -> list[Turn]:
+        """A slice of a dialog's turns, at a cost that does not depend on the dialog's length."""
         file, row = self._locate(dialog)
-        turns, notes = self._turns[file].of(row), self._notes[file]
-        return notes.given_to(turns, row) if notes else turns
+        turns, notes = self._turns[file].of(row, first, end), self._notes[file]
+        return notes.given_to(turns, row, first) if notes else turns
+
+    def reply_turns(self, dialog: int, labeled: bool | None = None) -> Ints:
+        """The turn numbers of a dialog's labelled replies, its unlabelled ones, or all."""
+        file, row = self._locate(dialog)
+        return self._turns[file].replies(row, labeled)
 
     def reply(self, dialog: int, number: int) -> Ints:
         """The tokens of one of a dialog's replies, counted from 0."""
         file, row = self._locate(dialog)
         turns = self._turns[file]
-        first, end = turns.starts[row : row + 2].tolist()
-        at = first + np.flatnonzero(turns.is_reply[first:end].to_pylist())[number]
+        at = turns.starts[row] + turns.replies(row, None)[number]
         tokens: Ints = turns.tokens[turns.token_starts[at] : turns.token_starts[at + 1]]
         return tokens
 
@@ -57,6 +68,22 @@ class Shards:
     def lengths(self) -> Ints:
         """Each dialog's tokens, counted."""
         return np.concatenate([np.diff(turns.token_starts[turns.starts]) for turns in self._turns])
+
+    def turn_length_counts(self, among: NDArray[np.bool_], longest: int) -> Ints:
+        """[other turns and replies, longest + 1]: how many of these dialogs' turns have each
+        length. Longer turns count as `longest`."""
+        counts = np.zeros(2 * (longest + 1), np.int64)
+        for turns, wanted in zip(self._turns, np.split(among, self._file_starts[1:-1])):
+            lengths = np.minimum(np.diff(turns.token_starts), longest)
+            bins = lengths + (longest + 1) * turns.is_reply.to_numpy(zero_copy_only=False)
+            wanted_turns = np.repeat(wanted, np.diff(turns.starts))
+            counts += np.bincount(bins[wanted_turns], minlength=len(counts))
+        return counts.reshape(2, -1)
+
+    def token_sample(self, size: int) -> Ints:
+        """About so many tokens, evenly spaced through all the files."""
+        stride = max(1, sum(len(turns.tokens) for turns in self._turns) // size)
+        return np.concatenate([turns.tokens[::stride] for turns in self._turns])
 
     def _locate(self, dialog: int) -> tuple[int, int]:
         file = int(self._file_starts.searchsorted(dialog, side="right")) - 1
@@ -73,8 +100,16 @@ class _Turns:
         self.token_starts, self.tokens = tokens.offsets.to_numpy(), tokens.values.to_numpy()
         self.act_starts, self.acts = acts.offsets.to_numpy(), acts.values.to_numpy()
 
-    def of(self, row: int) -> list[Turn]:
+    def replies(self, row: int, labeled: bool | None) -> Ints:
         first, end = self.starts[row : row + 2].tolist()
+        wanted = self.is_reply[first:end].to_numpy(zero_copy_only=False)
+        if labeled is not None:
+            wanted = wanted & ((np.diff(self.act_starts[first : end + 1]) > 0) == labeled)
+        return np.flatnonzero(wanted)
+
+    def of(self, row: int, first_turn: int, end_turn: int) -> list[Turn]:
+        start, stop = self.starts[row : row + 2].tolist()
+        first, end = start + first_turn, min(start + end_turn, stop)
         tokens = self.token_starts[first : end + 1].tolist()
         acts = self.act_starts[first : end + 1].tolist()
         flags = zip(self.speakers[first:end].tolist(), self.is_reply[first:end].to_pylist())
@@ -96,15 +131,30 @@ class _Notes:
         self.turns, self.kinds = turns.to_numpy(), kinds.to_numpy()
         self.token_starts, self.tokens = tokens.offsets.to_numpy(), tokens.values.to_numpy()
 
-    def given_to(self, turns: list[Turn], row: int) -> list[Turn]:
-        notes: list[dict[int, list[Ints]]] = [{} for _ in turns]
-        for at in range(*self.starts[row : row + 2].tolist()):
-            if len(tokens := self.tokens[self.token_starts[at] : self.token_starts[at + 1]]):
-                notes[self.turns[at]].setdefault(int(self.kinds[at]), []).append(tokens)
-        persona: Sequence[Ints] = ()
-        knowledge: Sequence[Ints] = ()
+    def given_to(self, turns: list[Turn], row: int, first_turn: int) -> list[Turn]:
+        """`turns` are the dialog's from `first_turn` on."""
+        start, stop = self.starts[row : row + 2].tolist()
+        turn_of, kind_of = self.turns[start:stop], self.kinds[start:stop]
+
+        def by_kind(wanted: NDArray[np.bool_]) -> dict[int, dict[int, list[Ints]]]:
+            """turn → kind → texts"""
+            notes: dict[int, dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
+            for at in (start + np.flatnonzero(wanted)).tolist():
+                if len(tokens := self.tokens[self.token_starts[at] : self.token_starts[at + 1]]):
+                    notes[int(self.turns[at])][int(self.kinds[at])].append(tokens)
+            return notes
+
+        def in_force(kind: int) -> Sequence[Ints]:
+            """The last persona or knowledge that was given before these turns."""
+            earlier = (kind_of == kind) & (turn_of < first_turn)
+            last = int(turn_of[earlier].max(initial=0))
+            return by_kind(earlier & (turn_of == last))[last].get(kind, ())
+
+        persona, knowledge = map(in_force, (_PERSONA, _KNOWLEDGE)) if first_turn else ((), ())
+        notes = by_kind((turn_of >= first_turn) & (turn_of < first_turn + len(turns)))
         noted = []
-        for turn, own in zip(turns, notes):
+        for number, turn in enumerate(turns, first_turn):
+            own = notes[number]
             persona, knowledge = own.get(_PERSONA, persona), own.get(_KNOWLEDGE, knowledge)
             relation = (_ENTAILED in own) - (_CONTRADICTED in own)
             noted.append(

@@ -6,13 +6,13 @@ import dataclasses
 import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
 from actwise.errors import UserError
-from actwise.lease import lease
+from actwise.outputs import FolderKind, output_folder
 from actwise.redaction import redact
 from actwise.shards.format import checksum
 from actwise.storage import Location
@@ -21,16 +21,23 @@ from actwise.sweeps.space import Point, Space, Trial
 from actwise.tasks.options import TaskOptions
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.config import PretrainConfig
+from actwise.training.data import ingested, stored_shards
 from actwise.training.defaults import with_preset
-from actwise.training.preparation import ingested
-from actwise.training.run import LOG, SCRATCH, check_settings, locate, public
+from actwise.training.run import LOG, SCRATCH, RunRecord, check_settings, inputs_of, locate, public
 from actwise.training.tracker import entry_for
+from actwise.training.unused import refuse_unused
 from actwise.training.watcher import Watcher
 
 if TYPE_CHECKING:
     from actwise.training.placement import Placement
 
 RECORD, FORMAT_VERSION = "sweep.json", 1
+SWEEP_FOLDER = FolderKind(
+    "a sweep",
+    RECORD,
+    rf"{RECORD}|{LOG}|{SCRATCH}|shards-\w+|trials|trials.csv|best.yaml|(points|summary).json"
+    r"|report.html",
+)
 
 
 def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]:
@@ -40,7 +47,9 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
         raise UserError("A sweep has no dry run. Time one trial with `actwise pretrain --dry_run`.")
     space = Space(config)
     config = space.config
-    folder = locate(config, "sweep", RECORD)
+    folder = locate(config, is_sweep=True)
+    if not SWEEP_FOLDER.is_recorded_in(folder):
+        refuse_unused([corner.config for corner in space.corners])
     from actwise.sweeps.answer import write_answer
     from actwise.sweeps.ledger import Ledger
     from actwise.sweeps.trial import TRIALS, run_trial
@@ -50,12 +59,13 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
 
     for name, value in CPU_ENVIRONMENT.items():  # For the workers of a cluster started here.
         os.environ.setdefault(name, value)
-    with lease(folder) as owner, connected():
+    with output_folder(folder, SWEEP_FOLDER, inputs_of(config)) as owner, connected():
         watcher.log_to(folder / LOG)
         most = max(trial.config.workers or 1 for trial in space.corners)
         widest = dataclasses.replace(place(config.model_copy(update={"workers": most})), cpus=1)
-        identity = _identity(folder, config)
+        _check_settings(folder, config)
         make_trial = _on_shards(space, widest, folder, watcher)
+        identity = _identity(folder, config)
         shards = [Location.of(name) for name in make_trial(space.corners[0].point, 0).config.data]
         check_nodes(folder, owner, shards, widest)
 
@@ -82,14 +92,33 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
 
 
 def _identity(folder: Location, config: SweepConfig) -> str:
-    """Record a new sweep, or check that an existing one has the same unswept settings."""
-    settings = config.run()
+    """Record the sweep if it is new."""
     if not (folder / RECORD).exists():
-        fields = {"identity": uuid.uuid4().hex, "settings": settings.learning()}
+        fields = {"identity": uuid.uuid4().hex, "settings": config.run().learning()}
         (folder / RECORD).write_record(FORMAT_VERSION, public(fields))
-    record = (folder / RECORD).read_record(FORMAT_VERSION)
-    check_settings(folder, record["settings"], settings)
-    return str(record["identity"])
+    return str((folder / RECORD).read_record(FORMAT_VERSION)["identity"])
+
+
+def _check_settings(folder: Location, config: SweepConfig) -> None:
+    """An existing sweep must have the same unswept settings, stated or not."""
+    if (folder / RECORD).exists():
+        recorded = (folder / RECORD).read_record(FORMAT_VERSION)["settings"]
+        check_settings(folder, recorded, config.run(config.run().learning()))
+
+
+def _earlier_ingests(space: Space, folder: Location) -> Iterator[tuple[PretrainConfig, Location]]:
+    """The settings of each trial that has started, and the folder that its data was ingested to."""
+    from actwise.sweeps.ledger import POINTS
+    from actwise.sweeps.trial import TRIALS
+
+    for point in (folder / POINTS).read_json() if (folder / POINTS).exists() else []:
+        if point.keys() == space.axes.keys():
+            trial = space.trial(point, 0)
+            run = folder / TRIALS / trial.name
+            record = RunRecord.read(run)
+            for shards in record.shard_folders(run) if record else []:
+                if shards.is_within(folder):
+                    yield trial.config, shards.parent
 
 
 def _on_shards(
@@ -106,6 +135,10 @@ def _on_shards(
         return checksum(redact(json.dumps(asked)).encode())[:8]
 
     shards: dict[str, list[str]] = {}
+    for earlier, into in _earlier_ingests(space, folder):
+        config = with_preset(earlier, placement.preset)
+        if (name := corpus(config)) not in shards:
+            shards[name] = [stored.uri for stored in stored_shards(config, into)]
     for corner in space.corners:
         config = with_preset(corner.config, placement.preset)
         if (name := corpus(config)) not in shards:

@@ -32,7 +32,7 @@ def figures(
     if domain.task == "multiwoz":
         is_legacy = options.scorer == "legacy"
         rules = (legacy.Legacy if is_legacy else standard.Standard)(domain)
-        found = goals.rates(
+        found: dict[str, Any] = goals.rates(
             [
                 rules.judge(dialog, system)
                 if dialog.id in predictions
@@ -47,9 +47,10 @@ def figures(
         for turn in turns:
             turn.reply = domain.delexicalize(turn.reply)
         pairs = [(system, dialog.exchanges) for system, dialog in zip(systems, dialogs)]
-        halves = match.match(domain, pairs), match.success_f1(pairs)
+        matched, success_f1 = match.match(domain, pairs), match.success_f1(pairs)
+        halves = matched, matched if success_f1 is None else success_f1
         bleu = legacy.bleu([turn.reply for turn in turns], references, "<sos_r> {} <eos_r>")
-        found = {"match": halves[0], "success_f1": halves[1], "bleu": bleu}
+        found = {"match": matched, "success_f1": success_f1, "bleu": bleu}
         right = [match.known(domain, a) == match.known(domain, b) for a, b in states]
     return {
         "combined": sum(halves) / 2 + found["bleu"],

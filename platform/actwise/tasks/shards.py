@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 from typing import Any
 
 import numpy as np
@@ -11,13 +9,12 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from actwise.corpus.acts import Taxonomy
-from actwise.errors import UserError
 from actwise.shards import format
 from actwise.shards.format import SPLITS, Manifest, ShardFile
 from actwise.shards.tokenizer import fingerprint, parse_tokenizer
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.storage import Location
-from actwise.tasks.corpus import RECORD, Corpus, text_key
+from actwise.tasks.corpus import Corpus, text_key
 from actwise.tasks.dialogs import TaskDialog, active_domains
 from actwise.tasks.spans import Codec, markers
 
@@ -25,8 +22,10 @@ HAS_STATE = "(state)"
 """An act after the taxonomy's, which marks every turn whose state is labelled."""
 
 
-def write(corpus: Corpus, base: Tokenizer, taxonomy: Taxonomy, out: Location) -> None:
-    """A training dialog that is also held out is left out."""
+def write(
+    corpus: Corpus, base: Tokenizer, taxonomy: Taxonomy, out: Location, stamps: list[str]
+) -> None:
+    """A training dialog that is also held out is left out. `stamps` identify the task's files."""
     domain = corpus.domain
     domain.markers = markers(domain, (d for d in corpus.dialogs if d.split == "train"))
     tokenizer = parse_tokenizer(base.to_str())
@@ -41,17 +40,12 @@ def write(corpus: Corpus, base: Tokenizer, taxonomy: Taxonomy, out: Location) ->
     content = format.to_bytes(
         pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))
     )
-    # The entities decide what the model is told, so a run must not resume on others.
-    world = format.checksum(json.dumps(dataclasses.asdict(domain)).encode())
     file = ShardFile("task.arrow", len(rows), content.size, format.checksum(content))
     acts = [*taxonomy.acts, HAS_STATE]
     manifest = Manifest(
-        f"{domain.task} task", fingerprint(tokenizer), acts, [file], {"world": world}
+        f"{domain.task} task", fingerprint(tokenizer), acts, [file], {"stamps": stamps}
     )
-    if (out / format.MANIFEST).exists() and (out / RECORD).exists():
-        if Manifest.read(out) != manifest:
-            raise UserError(f"{out} was made of other dialogs or entities. Choose another --out.")
-        return
+    (out / format.MANIFEST).remove()
     (out / file.name).write(content)
     (out / format.TOKENIZER).write(tokenizer.to_str().encode())
     corpus.store(out)

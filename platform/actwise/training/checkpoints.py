@@ -32,6 +32,8 @@ class Checkpoint:
     validation: dict[str, Any] | None = None
     error: float | None = None
     """The validation figure that ranks models. Lower is better."""
+    initial_loss: float | None = None
+    """On a fixed sample of training examples, before the first step. It shows divergence."""
     checksums: dict[str, str] = field(default_factory=dict)
 
 

@@ -21,7 +21,7 @@ EXECUTION = frozenset(
     {
         *("out", "dry_run", "workers", "min_workers", "zero", "micro_tokens", "compile"),
         *("checkpoint_every", "checkpoint_minutes", "keep_checkpoints"),
-        *("restarts", "timeout_minutes", "peak_tflops"),
+        *("restarts", "timeout_minutes", "peak_tflops", "experiment"),
     }
 )
 """Settings of how a run is carried out, not of what it learns. They may change on resume."""
@@ -45,6 +45,12 @@ class PretrainConfig(IngestOptions):
     layout: Literal["turn", "dialog", "flat"] | None = None
     """`dialog`, the default, serves a dialog's replies in one pass. `turn` is GALAXY's exact
     layout, and `flat` is GPT-2's."""
+    max_turn_tokens: Annotated[int, Field(ge=2)] | None = None
+    """The most tokens that a turn keeps, and that a reply is given. Default: enough for 99.9% of
+    the turns, as far as the backbone's positions allow."""
+    max_context_tokens: Annotated[int, Field(ge=2)] | None = None
+    """The most tokens of earlier turns that a reply sees. Default: the recipe's own, or enough for
+    two long turns."""
     steps: PositiveInt | None = None
     """Optimiser steps. Default: three epochs, and at least 150."""
     epochs: PositiveFloat | None = None
@@ -85,8 +91,8 @@ class PretrainConfig(IngestOptions):
     """The most replies that a validation scores. Default: 2048, and 256 for plato."""
     best_by: Figure = "loss"
     """The validation figure that chooses the run's model."""
-    experiment: str = "actwise"
-    """The MLflow experiment."""
+    experiment: str | None = None
+    """The MLflow experiment. Default: MLFLOW_EXPERIMENT_NAME, or else actwise."""
 
     dry_run: bool = False
     """Check the settings and data, time a few steps, and print the memory and hours needed."""
@@ -126,8 +132,6 @@ class PretrainConfig(IngestOptions):
         if self.traits.for_tasks != self.is_task:
             command = "finetune" if self.traits.for_tasks else "pretrain"
             raise ValueError(f"--recipe {self.recipe} belongs to `actwise {command}`.")
-        if self.best_by == "combined" and not self.is_task:
-            raise ValueError("--best_by combined is a task's figure.")
         if self.zero > (most := self.traits.most_zero):
             raise ValueError(f"--recipe {self.recipe} works up to --zero {most}.")
         return self
@@ -135,6 +139,11 @@ class PretrainConfig(IngestOptions):
     @property
     def traits(self) -> Traits:
         return traits_of(self.recipe)
+
+    def recipe_options(self) -> dict[str, Any]:
+        """The recipe's own group of settings."""
+        group = self.traits.options
+        return dict(getattr(self, group).model_dump()) if group else {}
 
     @property
     def is_task(self) -> bool:

@@ -1,19 +1,52 @@
-"""Turns --data into shard sets, ingesting what is not shards yet."""
+"""Turns --data into shard sets, ingesting what is not shards yet, and checks that they suit."""
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 
+import numpy as np
+
+from actwise.corpus.sample import SAMPLE
 from actwise.errors import UserError
-from actwise.shards.format import MANIFEST, Manifest
+from actwise.shards.coverage import check_coverage, unknown_token_id
+from actwise.shards.format import TOKENIZER, Manifest, is_shards
 from actwise.shards.options import IngestOptions
+from actwise.shards.reading import Shards
+from actwise.shards.tokenizer import fingerprint, read_tokenizer
 from actwise.storage import Location
+from actwise.tasks.corpus import is_prepared
 from actwise.tracking.gauges import Gauges
+from actwise.training.config import FinetuneConfig, PretrainConfig
+from actwise.training.origin import Origin
+from actwise.training.run import SHARDS
+from actwise.training.task_data import check_task_files, task_shards
 from actwise.training.watcher import Watcher
 
+_SAMPLED_TOKENS = 20_000
 
-def is_shards(source: str) -> bool:
-    return (Location.of(source) / MANIFEST).exists()
+
+def ingested(
+    config: PretrainConfig, run: Location, watcher: Watcher, origin: Origin | None = None
+) -> list[Location]:
+    """A new run's shard sets. Those that an earlier, refused command left in it are replaced."""
+    origin = origin or Origin(config)
+    origin.weights()  # A backbone without them is refused before the ingest, not after.
+    if isinstance(config, FinetuneConfig):
+        return [task_shards(config, origin, run, watcher)]
+    if not config.data:
+        watcher.say(
+            "No --data was given, so this uses a small model-written sample. For real dialogs:\n"
+            "  actwise pretrain --data my_dialogs.jsonl    (or a public corpus: --data sgd)"
+        )
+    with tempfile.TemporaryDirectory() as copy:
+        if origin.folder:  # It may be remote.
+            (origin.folder / TOKENIZER).copy_to(Location.of(copy) / TOKENIZER)
+        tokenizer = copy if origin.folder else origin.name
+        options = config.with_defaults({"tokenizer": tokenizer}).part(IngestOptions)
+        known_acts = origin.spec.acts if origin.spec else None
+        data = config.data or [str(SAMPLE)]
+        return as_shards(data, options, run, watcher, bool(config.weights), known_acts)
 
 
 def as_shards(
@@ -22,20 +55,55 @@ def as_shards(
     into: Location,
     watcher: Watcher,
     apart: bool = False,
+    known_acts: list[str] | None = None,
 ) -> list[Location]:
-    """Sources become one set, free of duplicates between them, unless they must stay `apart`."""
     from actwise.shards.ingest import ingest
 
     progress = Gauges(into.name).also(watcher.ingesting)
-    sources = [source for source in data if not is_shards(source)]
-    folders = []
-    for at, source in enumerate(data):
-        if source not in sources:
-            folders.append(Location.of(source))
-        elif apart or at == data.index(sources[0]):
-            folders.append(into / (f"shards-{at + 1}" if apart else "shards"))
-            ingest([source] if apart else sources, folders[-1], options, progress, watcher.say)
-    return folders
+    sets = _shard_sets(data, into, apart)
+    for folder, sources in sets:
+        if sources:
+            ingest(sources, folder, options, progress, watcher.say, overwrite=True)
+    return [folder for folder, _ in sets]
+
+
+def stored_shards(config: PretrainConfig, into: Location) -> list[Location]:
+    """What `ingested` made before, if the sources still have the same content."""
+    if isinstance(config, FinetuneConfig):
+        return [check_task_files(config, into)]
+    sets = _shard_sets(config.data or [str(SAMPLE)], into, bool(config.weights))
+    for folder, sources in sets:
+        if sources and config.data:
+            _check_sources(sources, folder, into)
+    return [folder for folder, _ in sets]
+
+
+def check_usable(config: PretrainConfig, folders: list[Location], origin: Origin) -> None:
+    if config.is_task:
+        ours = read_tokenizer(folders[0] / TOKENIZER).get_vocab()
+        if not origin.tokenizer.get_vocab().items() <= ours.items():
+            raise UserError(
+                f"{folders[0]} was made for another tokenizer. Give --data the task's own files."
+            )
+        return
+    acts = origin.spec.acts if origin.spec else Manifest.read(folders[0]).acts
+    check_fit(folders, origin.name, fingerprint(origin.tokenizer), acts)
+    kinds = {kind for at in folders for kind in Manifest.read(at).report.get("grounding", ())}
+    if (needed := config.traits.needs) and needed not in kinds:
+        raise UserError(
+            f"--recipe {config.recipe} needs dialogs with `{needed}`, and --data has none. "
+            "docs/data.md lists the formats that carry it."
+        )
+    if "contradiction" in kinds and config.recipe != "bob":
+        raise UserError("--data holds inference pairs, which only --recipe bob can learn from.")
+
+
+def check_spelling(shards: Shards, origin: Origin) -> None:
+    """Ingest checks each file. This covers a task's dialogs, and the first release's shards."""
+    sample = shards.token_sample(_SAMPLED_TOKENS)
+    sample = sample[sample < origin.tokenizer.get_vocab_size()]  # Without a task's markers.
+    unknown = int(np.count_nonzero(sample == unknown_token_id(origin.tokenizer)))
+    check_coverage(unknown, len(sample), "--data", origin.name)
 
 
 def check_fit(
@@ -43,6 +111,11 @@ def check_fit(
 ) -> None:
     """`model` names the owner of the tokenizer, in a form that `--tokenizer` takes."""
     for folder in shards:
+        if is_prepared([folder.uri]):
+            raise UserError(
+                f"{folder} holds a task's shards, which only `actwise finetune` and its models "
+                "read. Give --data the dialogs' own files."
+            )
         manifest = Manifest.read(folder)
         if manifest.tokenizer_fingerprint != tokenizer_fingerprint:
             raise UserError(
@@ -54,3 +127,48 @@ def check_fit(
                 f"{folder} has the acts {', '.join(manifest.acts)}, where {', '.join(acts)} are "
                 "expected. Ingest all the data with one taxonomy."
             )
+
+
+def report_trained_on(seen: int, dialogs: int, split: str, watcher: Watcher) -> None:
+    """Say how many of the dialogs to score are left out, because the model trained on them."""
+    if seen and seen == dialogs:
+        raise UserError(
+            f"The run trained on all {dialogs:,} {split} dialogs of --data, so their score would "
+            "mean nothing. Leave --data out, or give other dialogs."
+        )
+    if seen:
+        watcher.say(f"{seen:,} {split} dialogs are left out, since the run trained on them.")
+
+
+def _shard_sets(
+    data: Sequence[str], into: Location, apart: bool
+) -> list[tuple[Location, list[str]]]:
+    """Each set's folder, with the sources to make it of: none for shards that exist.
+
+    Sources become one set, free of duplicates between them, unless they must stay `apart`.
+    """
+    sources = [source for source in data if not is_shards(Location.of(source))]
+    sets: list[tuple[Location, list[str]]] = []
+    for number, source in enumerate(data, start=1):
+        if source not in sources:
+            sets.append((Location.of(source), []))
+        elif apart:
+            sets.append((into / f"{SHARDS}-{number}", [source]))
+        elif number == data.index(sources[0]) + 1:
+            sets.append((into / SHARDS, sources))
+    for folder in (folder for folder, made_of in sets if made_of):
+        if any(Location.of(source).is_within(folder) for source in data):
+            raise UserError(f"--data is in {folder}, where the run writes. Choose another --out.")
+    return sets
+
+
+def _check_sources(sources: list[str], folder: Location, run: Location) -> None:
+    from actwise.corpus.sources import list_files, stamp
+
+    files = [file for source in sources for file in list_files(source, run, lambda _: None)]
+    before = Manifest.read(folder).report["request"]["files"] if is_shards(folder) else []
+    if [stamp(file) for file in files] != [mark for _, mark in before]:
+        raise UserError(
+            f"{run} was started on other data than {', '.join(sources)}. Give the same data, "
+            "or choose another --out."
+        )

@@ -6,59 +6,88 @@ import sys
 import tempfile
 from typing import Any
 
+import numpy as np
+
 from actwise.batches.sampling import Split
 from actwise.errors import UserError
 from actwise.model.devices import best_device
 from actwise.model.spec import TOKENIZER
+from actwise.outputs import check_file
 from actwise.recipes.catalog import traits_of
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.scoring import score
 from actwise.recipes.stored import load_model
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
+from actwise.shards.turn import Ints
 from actwise.storage import Location
-from actwise.training.data import as_shards, check_fit
+from actwise.training.data import as_shards, check_fit, report_trained_on
 from actwise.training.evaluate_replies import evaluate_replies
 from actwise.training.models import model_folder, read_spec
 from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
 from actwise.training.watcher import Watcher
 
-_AS_IN_THE_RUN = ("splits", "valid_share", "acts", "mask_contacts")
+_AS_IN_THE_RUN = ("splits", "valid_share", "acts", "mask_contacts", "precision", "scorer")
 """Or the run's own source could be split anew, and scored on dialogs that were trained on."""
 
 
 def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str, Any]:
+    """Dialogs that the run trained on count only in --split train, whatever --data says."""
     watcher, run = watcher or Watcher(), Location.of(config.model)
     folder, record = model_folder(run), RunRecord.read(run)
     settings, spec = record.settings if record else {}, read_spec(folder)
-    inherited = {key: settings[key] for key in _AS_IN_THE_RUN if key in settings}
-    inherited |= {key: settings[key] for key in ("precision", "scorer") if key in settings}
-    config = EvaluateConfig.parse(inherited, config.model_dump(exclude_unset=True))
+    config.refuse_unused(spec)
     if not (config.data or record):
         raise UserError(f"{run} is a model without its run, so --data is required.")
-    own_data = [] if config.data or not record else record.shard_folders(run)
+    if config.out:
+        named = (*config.data, *config.exclude, config.db, config.acts)
+        check_file(Location.of(config.out), [folder, *map(Location.of, filter(None, named))])
+    inherited = {key: settings[key] for key in _AS_IN_THE_RUN if key in settings}
+    config = EvaluateConfig.parse(inherited, config.model_dump(exclude_unset=True))
+    own_data = record.shard_folders(run) if record else []
+    if record and not config.data:
+        record.check_data(run, own_data)
+    trained_on = _training_keys(run, record) if config.data and config.split != "train" else None
     if traits_of(spec.recipe).for_tasks:
         from actwise.training.evaluate_task import evaluate_task
 
-        return evaluate_task(config, folder, own_data, run if record else None, watcher)
-    if config.task:
-        raise UserError(
-            f"{run} has not learned a task. Run `actwise finetune --model` on it first."
-        )
+        return evaluate_task(config, folder, own_data, trained_on, watcher)
     with tempfile.TemporaryDirectory() as name:
         scratch = Location.of(name)
         (folder / TOKENIZER).copy_to(scratch / TOKENIZER)
         options = config.with_defaults({"tokenizer": name}).part(IngestOptions)
-        shards = own_data or as_shards(config.data, options, scratch, watcher)
-        check_fit(shards, str(folder), spec.tokenizer_fingerprint, spec.acts)
-        model, split = load_model(folder).to(best_device()), config.split or "valid"
+        folders = as_shards(config.data, options, scratch, watcher, False, spec.acts) or own_data
+        check_fit(folders, str(folder), spec.tokenizer_fingerprint, spec.acts)
+        split = config.split or "valid"
+        dialogs = _unseen(Shards(folders), split, trained_on, watcher)
+        model = load_model(folder).to(best_device())
         as_validated = settings.get("valid_examples") if split == "valid" else None
         examples = config.examples or as_validated or sys.maxsize
         compute = fit_compute(model, model.device, config.precision)
-        dialogs = Split(Shards(shards), split)
-        figures = score(model, dialogs, examples, compute) | evaluate_replies(
-            config, folder, dialogs
-        )
+        figures = score(model, dialogs, examples, compute)
+        figures |= evaluate_replies(config, folder, dialogs)
     del figures["loss"]  # It depends on the weights that a run gave its losses.
     return {"split": split, **figures}
+
+
+def _training_keys(run: Location, record: RunRecord | None) -> Ints | None:
+    """None where the run's own shards are no longer at hand."""
+    if record is None:
+        return None
+    try:
+        record.check_data(run, folders := record.shard_folders(run))
+        train = Split(Shards(folders), "train")
+    except (UserError, OSError):
+        return None
+    keys: Ints = train.shards.key[train.among]
+    return keys
+
+
+def _unseen(shards: Shards, split: str, trained_on: Ints | None, watcher: Watcher) -> Split:
+    whole = Split(shards, split)
+    if trained_on is None:
+        return whole
+    is_seen = np.isin(shards.key[whole.among], trained_on)
+    report_trained_on(int(is_seen.sum()), len(is_seen), split, watcher)
+    return Split(shards, split, without=trained_on)

@@ -10,6 +10,7 @@ import numpy as np
 
 from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Split
+from actwise.outputs import output_file
 from actwise.recipes.base import Recipe, in_runs, with_reply
 from actwise.storage import Location
 from actwise.tasks.scorers import replies
@@ -56,7 +57,8 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
         figures["c_score"] = c_score(written, personas, config.judge)
     if config.out:
         lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        Location.of(config.out).write("".join(lines).encode())
+        with output_file(Location.of(config.out)) as draft:
+            draft.write_text("".join(lines), "utf-8")
     return figures
 
 

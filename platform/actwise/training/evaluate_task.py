@@ -7,11 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from actwise.errors import UserError
+from actwise.outputs import output_file
 from actwise.recipes.base import Recipe
 from actwise.recipes.supervised import Supervised
+from actwise.shards.format import checksum
+from actwise.shards.turn import Ints
 from actwise.storage import Location
 from actwise.tasks import predictions, scoring
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.corpus import Corpus, is_prepared, text_key
+from actwise.tasks.dialogs import TaskDialog
+from actwise.training.data import report_trained_on
 from actwise.training.models import read_spec
 from actwise.training.spreading import spread
 from actwise.training.task_scoring import Turns, first_dialogs, predict
@@ -23,7 +28,7 @@ def evaluate_task(
     config: EvaluateConfig,
     folder: Location,
     own_data: Sequence[Location],
-    run: Location | None,
+    trained_on: Ints | None,
     watcher: Watcher,
 ) -> dict[str, Any]:
     learned = read_spec(folder).options["domain"]
@@ -35,7 +40,11 @@ def evaluate_task(
     split = config.split or ("test" if corpus.part("test") else "valid")
     if split != "test":
         corpus.hold_out()
-    dialogs = first_dialogs(corpus.part(split), config.examples or sys.maxsize)
+    seen = set() if trained_on is None else set(trained_on.tolist())
+    held_out = corpus.part(split)
+    unseen = [dialog for dialog in held_out if text_key(dialog) not in seen]
+    report_trained_on(len(held_out) - len(unseen), len(held_out), split, watcher)
+    dialogs = first_dialogs(unseen, config.examples or sys.maxsize)
     entities = corpus.domain.entities
 
     def work(model: Recipe, rank: int, ranks: int) -> Turns:
@@ -47,8 +56,23 @@ def evaluate_task(
     parts = spread(work, folder, config.workers, config.precision)
     turns = {name: found for part in parts for name, found in part.items()}
     report = scoring.report(corpus.domain, dialogs, turns, config)
-    name = "-".join(["predictions", split, *(f"gold-{switch}" for switch in config.gold.on())])
-    default = run / f"{name}.json" if run and not config.examples else None
-    if out := (Location.of(config.out) if config.out else default):
+    out = None
+    if config.out:
+        with output_file(out := Location.of(config.out)) as draft:
+            predictions.write(turns, Location.of(draft))
+    elif own_data and not config.examples:
+        out = Location.of(config.model) / _predictions_name(config, split, dialogs, own_data[0])
         predictions.write(turns, out)
     return report | {"split": split, "notes": corpus.notes, "predictions": out and str(out)}
+
+
+def _predictions_name(
+    config: EvaluateConfig, split: str, dialogs: Sequence[TaskDialog], own_data: Location
+) -> str:
+    """Predictions for other dialogs than the run's own get a file of their own."""
+    words = ["predictions", split, *(f"gold-{switch}" for switch in config.gold.on())]
+    own = Corpus.stored(own_data).part(split) if is_prepared([own_data.uri]) else []
+    keys = sorted(map(text_key, dialogs))
+    if keys != sorted(map(text_key, own)):
+        words.append(checksum(repr(keys).encode())[:8])
+    return "-".join(words) + ".json"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import statistics
 import time
 from typing import Any
 
+import numpy as np
 import torch
 
 from actwise.model.devices import peak_memory_gb
@@ -17,16 +17,27 @@ from actwise.training.worker import Worker
 _MOST_STEPS, _ENOUGH_SECONDS, _VALID_EXAMPLES = 20, 10, 64
 
 
+def _spread_over(steps: int) -> list[int]:
+    """Steps from all over the run, since some recipes' stages differ widely in cost.
+
+    Multiples of the golden ratio keep every prefix of the list evenly spread.
+    """
+    golden = (math.sqrt(5) - 1) / 2
+    return [1 + int(number * golden % 1 * steps) for number in range(min(steps, _MOST_STEPS))]
+
+
 def forecast(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str, Any]:
     worker, config = Worker(job, device, None, supervisor), job.config
     rows = []
-    for row in itertools.islice(worker.steps(1), _MOST_STEPS):
+    for row in worker.steps(_spread_over(job.steps)):
         rows.append(row)
         (spent,) = worker.engine.most(sum(row["seconds"] for row in rows[1:]))
-        if spent > _ENOUGH_SECONDS and len(rows) > 2:
+        if spent > _ENOUGH_SECONDS and len(rows) > 3:
             break
     timed = rows[1:] or rows
-    seconds = statistics.mean(row["seconds"] for row in timed)
+    timed.sort(key=lambda row: row["step"])
+    pace = [row["step"] for row in timed], [row["seconds"] for row in timed]
+    seconds = float(np.interp(np.linspace(1, job.steps, 1000), *pace).mean())
 
     scored = min(config.valid_examples or 0, worker.valid.everything.size)
     sampled = min(scored, _VALID_EXAMPLES * worker.engine.ranks)

@@ -22,6 +22,8 @@ class Job:
     backbone_weights: Location
     owner: str
     """The lease under which this job writes the run."""
+    cuts: dict[str, int]
+    """The limit on a turn's tokens, and how many training turns are over it."""
 
     @property
     def steps(self) -> int:

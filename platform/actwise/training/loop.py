@@ -31,6 +31,7 @@ from actwise.training.run import MODEL
 from actwise.training.worker import Worker
 
 MOST_SKIPS_IN_A_ROW = 5
+_DIVERGED_RATIO, _DIVERGED_MARGIN = 1.25, 1.0
 
 
 def train(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str, Any] | None:
@@ -73,7 +74,9 @@ class _Loop:
     def run(self) -> bool:
         config, first = self.job.config, self.state.step + 1
         assert config.valid_every
-        for row in self.worker.steps(first):
+        if self.state.initial_loss is None:
+            self.state = dataclasses.replace(self.state, initial_loss=self.worker.sample_loss())
+        for row in self.worker.steps(range(first, self.job.steps + 1)):
             step, last = row["step"], row["step"] == self.job.steps
             self._count(step, applied=math.isfinite(row["grad_norm"]))
             improved = (last or step % config.valid_every == 0) and self._validate(row)
@@ -101,9 +104,10 @@ class _Loop:
 
     def _count(self, step: int, applied: bool) -> None:
         in_a_row = 0 if applied else self.state.skipped_in_a_row + 1
-        self.state = Checkpoint(step, self.state.skipped + (not applied), in_a_row)
+        skipped, initial_loss = self.state.skipped + (not applied), self.state.initial_loss
+        self.state = Checkpoint(step, skipped, in_a_row, initial_loss=initial_loss)
         if in_a_row >= MOST_SKIPS_IN_A_ROW:  # Skipped steps changed nothing: this state is theirs.
-            good = Checkpoint(step - in_a_row, self.state.skipped - in_a_row)
+            good = Checkpoint(step - in_a_row, skipped - in_a_row, initial_loss=initial_loss)
             if good.step > self.saved_step:
                 self._save(good)
                 self.wait_for_saving()
@@ -116,6 +120,7 @@ class _Loop:
     def _validate(self, row: Row) -> bool:
         """Add validation to a step's metrics, and say whether this is the best model so far."""
         config = self.job.config
+        self._check_divergence()
         figures = self.worker.validate(config.valid_examples or 0)
         row |= {f"valid/{name}": value for name, value in figures.items()}
         error = figures.get(config.best_by)
@@ -125,6 +130,17 @@ class _Loop:
         self.state = dataclasses.replace(self.state, validation=figures, error=error)
         improved, self.least_error = error < self.least_error, min(error, self.least_error)
         return bool(improved)
+
+    def _check_divergence(self) -> None:
+        initial, now = self.state.initial_loss, self.worker.sample_loss()
+        if initial is not None and now > _DIVERGED_RATIO * initial + _DIVERGED_MARGIN:
+            self.wait_for_saving()
+            self.worker.engine.most(0)  # No rank may end the job while rank 0 is still saving.
+            raise UserError(
+                f"The run has diverged: its loss on training examples went from {initial:.3g} to "
+                f"{now:.3g} by step {self.state.step}. Start a new run with an --lr below "
+                f"{self.job.config.lr:g}."
+            )
 
     def _save(self, checkpoint: Checkpoint) -> None:
         if (

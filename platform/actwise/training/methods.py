@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 from pydantic import NonNegativeFloat as Weight
 
 from actwise.settings import Settings
@@ -41,12 +41,6 @@ class LossWeights(Settings):
     """bob: weight of its unlikelihood loss on contradicted ones."""
     own: Weight = 1.0
     """Weight of a loss that has no flag here, such as that of a recipe of your own."""
-
-    @model_validator(mode="after")
-    def _trains_something(self) -> Self:
-        if not any((self.generation, self.selection, self.act, self.kl)):
-            raise ValueError("At least one loss needs a weight above 0")
-        return self
 
 
 class TaskLossWeights(LossWeights):

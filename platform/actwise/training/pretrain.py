@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
 from actwise.errors import Interrupted
-from actwise.lease import lease
-from actwise.shards.format import Manifest
+from actwise.outputs import output_folder
 from actwise.tracking.gauges import Gauges
 from actwise.tracking.metrics import MetricsReader
 from actwise.tracking.mirror import Mirror
 from actwise.training.config import PretrainConfig
-from actwise.training.defaults import with_preset
 from actwise.training.job import Job
 from actwise.training.preparation import prepare, stage_backbone
 from actwise.training.run import (
     FORMAT_VERSION,
     LOG,
+    RUN_FOLDER,
     SCRATCH,
     SUMMARY,
     RunRecord,
-    check_settings,
+    inputs_of,
     locate,
     pace,
 )
 from actwise.training.tracker import conclude, entry_for
+from actwise.training.unused import refuse_unused
 from actwise.training.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -38,13 +38,12 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
     """Start, resume or recall a run, and return its summary."""
     watcher = watcher or Watcher()
     run = locate(config)
-    with lease(run) as owner:
+    if not (record := RunRecord.resumable(run)):
+        refuse_unused([config])
+    with output_folder(run, RUN_FOLDER, inputs_of(config)) as owner:
         watcher.log_to(run / LOG)
-        if record := RunRecord.read(run):
-            config = with_preset(config, record.settings["preset"])
         if record and (run / SUMMARY).exists():
             job = prepare(config, run, owner, Watcher())
-            recorded(job)
             watcher.say(f"{run} has already finished, so there is nothing to train.")
             entry = entry_for(run, record.identity, job.config, job.shards)
             return conclude(run, entry, None, watcher.say)
@@ -55,7 +54,7 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
 
             placement = place(config)
             check_nodes(run, owner, [], placement)  # Before an ingest, which would take a while.
-            job = prepare(with_preset(config, placement.preset), run, owner, watcher)
+            job = prepare(config, run, owner, watcher, placement.preset)
             check_nodes(run, owner, job.shards, placement)
             if config.dry_run:
                 return _carry_out(job, placement, launch, watcher)
@@ -71,18 +70,13 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
 
 
 def recorded(job: Job) -> RunRecord:
-    """Record a new run, or check that an existing one is being resumed as it was started."""
-    fingerprints = [Manifest.read(folder).fingerprint for folder in job.shards]
-    if record := RunRecord.read(job.run):
-        check_settings(job.run, record.settings, job.config)
-        record.check_data(job.run, job.shards, fingerprints)
-    return record or RunRecord.start(job.run, job.config, job.shards, fingerprints)
+    return RunRecord.resumable(job.run) or RunRecord.start(job.run, job.config, job.shards)
 
 
 def finish(job: Job, placement: Placement, launcher: Launcher, watcher: Watcher) -> None:
     """Train to the end, and write the summary."""
     outcome = _carry_out(job, placement, launcher, watcher)
-    (job.run / SUMMARY).write_record(FORMAT_VERSION, pace(job.run) | outcome)
+    (job.run / SUMMARY).write_record(FORMAT_VERSION, pace(job.run) | job.cuts | outcome)
 
 
 def _carry_out(

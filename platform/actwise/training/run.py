@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import posixpath
 import statistics
 import uuid
 from dataclasses import dataclass
@@ -12,15 +13,27 @@ from typing import Any
 import yaml
 
 from actwise.errors import UserError
+from actwise.outputs import FolderKind
 from actwise.redaction import redact
-from actwise.shards.format import checksum
+from actwise.shards.format import Manifest, checksum
 from actwise.storage import Location
-from actwise.tracking.metrics import MetricsReader
-from actwise.training.config import PretrainConfig
+from actwise.tracking.metrics import METRICS, MetricsReader
+from actwise.training.checkpoints import Checkpoints
+from actwise.training.config import EXECUTION, PretrainConfig
+from actwise.training.migrations import v1_folder_name, v1_trial_shards
+from actwise.training.unused import unused_settings
 
 FORMAT_VERSION = 1
 RECORD, CONFIG, SUMMARY, LOG = "run.json", "config.yaml", "summary.json", "log.txt"
 MODEL, SHARDS, SCRATCH = "model", "shards", ".work"
+RUN_FOLDER = FolderKind(
+    "a run",
+    RECORD,
+    "|".join([RECORD, CONFIG, SUMMARY, LOG, METRICS, MODEL, SCRATCH, rf"{SHARDS}(-\d+)?"])
+    + "|checkpoints",
+)
+_PATHS = ("data", "db")
+"""These may move. They are compared by content."""
 
 
 @dataclass(frozen=True)
@@ -30,30 +43,40 @@ class RunRecord:
     identity: str
     settings: dict[str, Any]
     shards: list[str]
+    """Those within the run, or within its sweep, are relative to it, so that it can be moved."""
     fingerprints: list[str]
 
     @classmethod
     def read(cls, run: Location) -> RunRecord | None:
-        return (
-            cls(**(run / RECORD).read_record(FORMAT_VERSION)) if (run / RECORD).exists() else None
-        )
+        if not RUN_FOLDER.is_recorded_in(run):
+            return None
+        return cls(**(run / RECORD).read_record(FORMAT_VERSION))
 
     @classmethod
-    def start(
-        cls, run: Location, config: PretrainConfig, shards: list[Location], fingerprints: list[str]
-    ) -> RunRecord:
-        names = [f.name if str(f) == str(run / f.name) else str(f) for f in shards]
-        record = cls(uuid.uuid4().hex, public(config.learning()), names, fingerprints)
+    def resumable(cls, run: Location) -> RunRecord | None:
+        """None until the run has saved something, so that a corrected command may replace it."""
+        record = cls.read(run)
+        has_work = record and ((run / SUMMARY).exists() or Checkpoints(run).published())
+        return record if has_work else None
+
+    @classmethod
+    def start(cls, run: Location, config: PretrainConfig, shards: list[Location]) -> RunRecord:
+        """The same settings and data keep the identity of an earlier start, and its MLflow run."""
+        settings, fingerprints = public(config.learning()), _fingerprints(shards)
+        identity = uuid.uuid4().hex
+        earlier = cls.read(run)
+        if earlier and (earlier.settings, earlier.fingerprints) == (settings, fingerprints):
+            identity = earlier.identity
+        record = cls(identity, settings, [_name(folder, run) for folder in shards], fingerprints)
         (run / RECORD).write_record(FORMAT_VERSION, dataclasses.asdict(record))
         (run / CONFIG).write(as_yaml(config))
         return record
 
     def shard_folders(self, run: Location) -> list[Location]:
-        """Shards within the run are named relative to it, so that it can be moved."""
-        return [Location.of(name) if "/" in name else run / name for name in self.shards]
+        return [_folder(name, run) for name in self.shards]
 
-    def check_data(self, run: Location, shards: list[Location], fingerprints: list[str]) -> None:
-        if fingerprints != self.fingerprints:
+    def check_data(self, run: Location, shards: list[Location]) -> None:
+        if (fingerprints := _fingerprints(shards)) != self.fingerprints:
             raise UserError(
                 f"{run} was started on other data: {', '.join(self.shards)} with fingerprint "
                 f"{'+'.join(self.fingerprints)}, not {', '.join(map(str, shards))} with "
@@ -61,12 +84,31 @@ class RunRecord:
             )
 
 
+def _fingerprints(shards: list[Location]) -> list[str]:
+    return [Manifest.read(folder).fingerprint for folder in shards]
+
+
+def _name(folder: Location, run: Location) -> str:
+    sweep = run.parent.parent
+    if folder.is_within(run) or (run.parent.name == "trials" and folder.is_within(sweep)):
+        return posixpath.relpath(folder.path, run.path)
+    return redact(folder.uri)  # With its endpoint, and without its credentials.
+
+
+def _folder(name: str, run: Location) -> Location:
+    if name.startswith("/") or "://" in name:
+        return v1_trial_shards(run, Location.of(name))
+    for part in name.split("/"):
+        run = run.parent if part == ".." else run / part
+    return run
+
+
 def check_settings(run: Location, before: dict[str, Any], config: PretrainConfig) -> None:
-    """The data may move: it is compared by content, not by path."""
+    """Refuse a stated setting that differs from the recorded one."""
     changes = [
         f"--{name} was {before[name]!r} and is now {value!r}"
-        for name, value in public(config.learning()).items()
-        if name not in ("data", "db") and before.get(name, value) != value
+        for name, value in _stated(config).items()
+        if name not in _PATHS and before.get(name, value) != value
     ]
     if changes:
         raise UserError(
@@ -75,34 +117,44 @@ def check_settings(run: Location, before: dict[str, Any], config: PretrainConfig
         )
 
 
-def locate(config: PretrainConfig, kind: str | None = None, record: str = RECORD) -> Location:
+def locate(config: PretrainConfig, is_sweep: bool = False) -> Location:
     """The run's folder. The same command always finds the same one, and so resumes."""
-    name = checksum(json.dumps(public(config.learning()), sort_keys=True).encode())[:8]
-    run = Location.of(config.out or f"runs/{kind or config.recipe}-{name}")
+    run = Location.of(config.out) if config.out else _default_folder(config, is_sweep)
     if is_temporary(run):
         raise UserError(
             f"{run} is inside the copy that --working-dir made, which Ray deletes after the job. "
             "Give --out an absolute path or a URI."
         )
-    if run.info().is_file:
-        raise UserError(f"--out {run} is a file. Choose a new or empty folder.")
-    foreign = [
-        child.name
-        for child in run.children()
-        if not child.name.startswith((".", SHARDS)) and child.name != LOG
-    ]
-    if foreign and record not in foreign:
-        raise UserError(
-            f"--out {run} holds {foreign[0]} and is not a {kind or 'run'}. "
-            "Choose a new or empty folder."
-        )
+    if config.model and Location.of(config.model) in (run, Location.of((run / MODEL).uri)):
+        raise UserError(f"--out {run} holds the --model to start from. Choose a new folder.")
     return run
 
 
+def inputs_of(config: PretrainConfig) -> list[Location]:
+    values = config.dotted()
+    named = [values.get(name) for name in ("db", "acts", "model", "backbone")]
+    return [Location.of(source) for source in (*config.data, *config.exclude, *named) if source]
+
+
+def _default_folder(config: PretrainConfig, is_sweep: bool) -> Location:
+    kind, stated = "sweep" if is_sweep else config.recipe, _stated(config)
+    command = "sweep" if is_sweep else "finetune" if config.is_task else "pretrain"
+    name = v1_folder_name(command, stated | {"experiment": config.experiment or "actwise"})
+    if not (name and Location.of(f"runs/{kind}-{name}").exists()):
+        name = checksum(json.dumps(stated, sort_keys=True).encode())[:8]
+    return Location.of(f"runs/{kind}-{name}")
+
+
+def _stated(config: PretrainConfig) -> dict[str, Any]:
+    """The given settings that decide what is learned."""
+    return public({name: v for name, v in config.given().items() if name not in EXECUTION})
+
+
 def as_yaml(config: PretrainConfig) -> bytes:
-    """Settings in the form that `--config` takes."""
-    settings = public(config.model_dump(mode="json", exclude={"out"}, exclude_none=True))
-    return yaml.safe_dump(settings, sort_keys=False).encode()
+    """The settings that a run reads, in the form that `--config` takes."""
+    left_out = {"out", *unused_settings(config)}
+    settings = {k: v for k, v in config.dotted().items() if k not in left_out and v is not None}
+    return yaml.safe_dump(public(settings), sort_keys=False).encode()
 
 
 def is_temporary(location: Location) -> bool:

@@ -64,4 +64,5 @@ def validate(
         mine = dialogs[rank::ranks]
         inferred = figures({dialog.id: turns for dialog, turns in zip(mine, infer(model, mine))})
         found["inference_accuracy"] = inferred["joint_goal_accuracy"]
+    found["dialogs"] = len(dialogs)
     return {name: value for name, value in found.items() if "/" not in name}

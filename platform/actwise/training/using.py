@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from actwise.corpus.options import CorpusOptions
+from actwise.errors import UserError
+from actwise.recipes.catalog import traits_of
 from actwise.settings import Settings
+from actwise.shards.options import IngestOptions
 from actwise.tasks.options import TaskOptions
 from actwise.training.config import Sources
+
+if TYPE_CHECKING:
+    from actwise.model.spec import ModelSpec
 
 
 class Decode(Settings):
@@ -38,9 +44,6 @@ class Decode(Settings):
     candidates: Annotated[int, Field(ge=1, le=256)] | None = None
     """plato, and dialogpt with a backward model: how many replies to choose among."""
 
-    def given(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True)
-
 
 class EvaluateConfig(TaskOptions):
     model: str
@@ -62,6 +65,25 @@ class EvaluateConfig(TaskOptions):
     """Where the replies go. Default for a task: predictions-SPLIT.json in the run."""
     workers: PositiveInt = 1
     """Above 1, decoding is spread over a Ray cluster."""
+
+    def refuse_unused(self, spec: ModelSpec) -> None:
+        """Refuse a flag that would do nothing with this model."""
+        is_task, changed = traits_of(spec.recipe).for_tasks, self.changed()
+        if self.task and not is_task:
+            raise UserError(
+                f"{self.model} has not learned a task. Run `actwise finetune --model` on it first."
+            )
+        unused = dict.fromkeys(
+            ("replies", "judge") if is_task else ("db", "gold", "scorer"),
+            f"with a model of --recipe {spec.recipe}",
+        )
+        if not self.data:
+            unused |= dict.fromkeys([*IngestOptions.model_fields, "db"], "without --data")
+        if not self.replies:
+            unused |= dict.fromkeys(("out", "judge", "decode", "workers"), "with --replies 0")
+        for name in changed:
+            if reason := unused.get(name.partition(".")[0]):
+                raise UserError(f"--{name} does nothing {reason}. Leave it out.")
 
 
 class ScoreConfig(TaskOptions):

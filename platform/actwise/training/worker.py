@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,9 +16,10 @@ from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Sampler, Split
 from actwise.model.devices import ceiling_flops, peak_memory_gb
 from actwise.model.spec import TOKENIZER, WEIGHTS
+from actwise.model.stack import Stack
 from actwise.recipes.base import Recipe
 from actwise.recipes.fitting import fit_compute
-from actwise.recipes.scoring import figures, held_out_batches
+from actwise.recipes.scoring import baselines, figures, held_out_batches
 from actwise.recipes.step import Method, MicroBatch, Step
 from actwise.recipes.stored import read_tensors
 from actwise.recipes.supervised import Supervised
@@ -29,10 +30,11 @@ from actwise.tracking.metrics import Row
 from actwise.training import task_scoring
 from actwise.training.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
 from actwise.training.config import FinetuneConfig
-from actwise.training.engine import Engine
+from actwise.training.engine import Engine, Totals
 from actwise.training.job import Job, Supervisor, mixture
 
 _STEPS_WORTH_COMPILING = 2000
+_SAMPLE_EXAMPLES = 32
 
 
 class Worker:
@@ -55,7 +57,9 @@ class Worker:
             model.load_state_dict(read_tensors(folder / WEIGHTS))
         else:
             model.start_from(read_tensors(job.backbone_weights))
-        model.stack.register_forward_pre_hook(lambda *_: supervisor.alive())
+        for module in model.modules():
+            if module is model or isinstance(module, Stack):
+                module.register_forward_pre_hook(lambda *_: supervisor.alive())
         worth_it = device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and config.zero < 3
         if worth_it if config.compile is None else config.compile:
             model.stack.compile_layers()
@@ -69,16 +73,18 @@ class Worker:
             moments = read_tensors(folder / OPTIMIZER)
             self.engine.restore(moments, start.step - start.skipped)
 
-    def steps(self, first: int) -> Iterator[Row]:
+    def steps(self, numbers: Sequence[int]) -> Iterator[Row]:
         """Train, and yield each step's metrics. The next batch is packed during the step."""
         config, engine = self.job.config, self.engine
         with ThreadPoolExecutor(1, initializer=self._use_device) as loader:
-            upcoming = loader.submit(self._load, first)
-            for step in range(first, self.job.steps + 1):
+            loads = (loader.submit(self._load, step) for step in numbers)
+            upcoming = next(loads, None)
+            for step in numbers:
+                assert upcoming
                 began = time.perf_counter()
                 loaded = upcoming.result()
                 waited = time.perf_counter() - began
-                upcoming = loader.submit(self._load, step + 1)
+                upcoming = next(loads, None)
                 batches, found = (
                     self._explore(loaded, step) if self.model.explores else (loaded, {})
                 )
@@ -115,16 +121,27 @@ class Worker:
 
     def validate(self, examples: int) -> dict[str, Any]:
         engine = self.engine
-        batches = held_out_batches(
-            self.model, self.valid, examples, self.compute, engine.rank, engine.ranks
-        )
-        found = figures(self.model, *engine.measure(list(batches)))
+        found = figures(self.model, *self._measure(self.valid, examples))
+        found |= baselines(self.model, self.valid, examples)
         if isinstance(config := self.job.config, FinetuneConfig):
             assert isinstance(self.model, Supervised)
             ranks = engine.rank, engine.ranks, engine.gather
             with self.compute.autocast():
                 found |= task_scoring.validate(self.model, self._task, examples, config, *ranks)
         return found
+
+    def sample_loss(self) -> float:
+        """The objective without dropout, on the same few training examples at every call."""
+        examples = min(_SAMPLE_EXAMPLES, self.job.config.valid_examples or _SAMPLE_EXAMPLES)
+        return float(self.model.objective(*self._measure(self.sampler.split, examples)))
+
+    def _measure(self, split: Split, examples: int) -> Totals:
+        engine = self.engine
+        self.model.eval()
+        batches = held_out_batches(
+            self.model, split, examples, self.compute, engine.rank, engine.ranks
+        )
+        return engine.measure(list(batches))
 
     @functools.cached_property
     def _task(self) -> Corpus:

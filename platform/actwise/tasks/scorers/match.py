@@ -20,10 +20,11 @@ _FORGIVEN = re.compile("temperature|week|est |quick|reminder|near")
 
 
 def match(domain: Domain, dialogs: Pairs) -> float:
-    """The percentage of dialogs whose state is right at their last reply with a placeholder."""
-    verdicts = []
+    """The percentage of dialogs whose state is right at their last reply with a placeholder, or
+    at their end in a task that has no placeholders."""
+    verdicts, ends_count = [], not has_placeholders(dialogs)
     for turns, gold in dialogs:
-        if not (offers := [turn for turn in gold if PLACEHOLDER.search(turn.reply)]):
+        if not (offers := [t for t in gold if ends_count or PLACEHOLDER.search(t.reply)]):
             continue
         last = [turn for turn in turns if PLACEHOLDER.search(turn.reply)] or turns
         found, wanted = (known(domain, some[-1].state or {}) for some in (last, offers))
@@ -32,9 +33,14 @@ def match(domain: Domain, dialogs: Pairs) -> float:
     return 100 * sum(verdicts) / max(len(verdicts), 1)
 
 
-def success_f1(dialogs: Pairs) -> float:
-    """Of the kinds of placeholder in each dialog's replies, but for names."""
-    hits = claims = 0
+def has_placeholders(dialogs: Pairs) -> bool:
+    return any(PLACEHOLDER.search(turn.reply) for _, gold in dialogs for turn in gold)
+
+
+def success_f1(dialogs: Pairs) -> float | None:
+    """Of the kinds of placeholder in each dialog's replies, but for names. None if the true
+    replies have none."""
+    hits = claims = expected = 0
     for pair in dialogs:
         found, wanted = (
             {slot.partition("_")[0] for t in turns for slot in PLACEHOLDER.findall(t.reply)}
@@ -42,7 +48,8 @@ def success_f1(dialogs: Pairs) -> float:
             for turns in pair
         )
         hits, claims = hits + len(found & wanted), claims + len(found) + len(wanted)
-    return 200 * hits / max(claims, 1)
+        expected += len(wanted)
+    return 200 * hits / claims if expected else None
 
 
 def known(domain: Domain, state: State) -> dict[tuple[str, str], str]:

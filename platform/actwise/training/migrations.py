@@ -1,0 +1,33 @@
+"""What earlier releases stored differently, and how it is read today."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from actwise.settings import read_yaml
+from actwise.shards.format import checksum
+from actwise.storage import Location
+
+
+def v1_folder_name(command: str, given: dict[str, Any]) -> str | None:
+    """The first release named a folder after all of its settings, defaults included.
+
+    None if `given` has a setting that the release lacked.
+    """
+    defaults: dict[str, Any] = {}
+    for group, values in read_yaml(str(Path(__file__).with_name("defaults_v1.yaml"))).items():
+        defaults |= values
+        if group == command:
+            break
+    if given.keys() - defaults.keys():
+        return None
+    return checksum(json.dumps(defaults | given, sort_keys=True).encode())[:8]
+
+
+def v1_trial_shards(trial: Location, recorded: Location) -> Location:
+    """The first release recorded a trial's shards by absolute path, though they move with it."""
+    within_sweep = trial.parent.parent / recorded.parent.name / recorded.name
+    is_moved = recorded.parent.name.startswith("shards-") and within_sweep.exists()
+    return within_sweep if is_moved else recorded
