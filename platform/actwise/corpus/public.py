@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 import re
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +21,8 @@ from actwise.storage import cache_folder
 MIRROR_VARIABLE = "ACTWISE_CORPUS_MIRROR"
 _HOST = "https://raw.githubusercontent.com"
 _ATTEMPTS = 3
+_LONGEST_WAIT_SECONDS = 120
+_Dialogs = list[msgspec.Raw] | dict[str, dict[str, msgspec.Raw]]
 
 
 class Corpus(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,6 +32,21 @@ class Corpus(msgspec.Struct, forbid_unknown_fields=True):
     commit: str
     files: list[str]
     """Paths in the repository. {001..127} stands for each number in the range."""
+    sha256: dict[str, str] = {}
+    """The checksums that are known, by path."""
+
+    def is_intact(self, path: str, file: Path) -> bool:
+        """A file with no known checksum must at least be the whole JSON or zip that it names."""
+        if not file.exists():
+            return False
+        if path in self.sha256:
+            return hashlib.sha256(file.read_bytes()).hexdigest() == self.sha256[path]
+        if path.endswith(".zip"):
+            return zipfile.is_zipfile(file)
+        try:
+            return len(msgspec.json.decode(file.read_bytes(), type=_Dialogs)) > 0
+        except ValueError:
+            return False
 
     def paths(self) -> list[str]:
         paths = []
@@ -47,7 +66,7 @@ def corpora() -> dict[str, Corpus]:
 
 
 def download(name: str, say: Callable[[str], None]) -> Path:
-    """The corpus's folder in the cache. A file gets its name only once all of it has arrived."""
+    """The corpus's folder in the cache. A file gets its name only once it has been checked."""
     from filelock import FileLock
 
     corpus = corpora()[name]
@@ -58,16 +77,29 @@ def download(name: str, say: Callable[[str], None]) -> Path:
     )
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"), ThreadPoolExecutor(4) as pool:
-        missing = [path for path in corpus.paths() if not (folder / path).exists()]
+        missing = [path for path in corpus.paths() if not corpus.is_intact(path, folder / path)]
         if missing:
             say(f"Downloading {len(missing)} files to {folder}")
-        list(pool.map(lambda path: _fetch(f"{base}/{path}", folder / path), missing))
+        list(pool.map(lambda path: _fetch(corpus, base, path, folder), missing))
     return folder
 
 
-def _fetch(url: str, target: Path) -> None:
+def _fetch(corpus: Corpus, base: str, path: str, folder: Path) -> None:
     import requests
+    from urllib3 import Retry
 
+    url, target = f"{base}/{path}", folder / path
+    session = requests.Session()
+    # urllib3 waits as long as a busy server's Retry-After asks. Broken transfers are resumed below.
+    when_busy = Retry(
+        _ATTEMPTS,
+        connect=0,
+        read=0,
+        status_forcelist=[429, 503],
+        backoff_factor=1,
+        retry_after_max=_LONGEST_WAIT_SECONDS,
+    )
+    session.mount(url, requests.adapters.HTTPAdapter(max_retries=when_busy))
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
     for _ in range(_ATTEMPTS):
@@ -75,7 +107,7 @@ def _fetch(url: str, target: Path) -> None:
         # A range counts the bytes as sent, so they must not be compressed on the way.
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
         try:
-            with requests.get(url, headers=headers, stream=True, timeout=30) as response:
+            with session, session.get(url, headers=headers, stream=True, timeout=30) as response:
                 if response.status_code == requests.codes.range_not_satisfiable:
                     partial.unlink()
                 response.raise_for_status()
@@ -83,10 +115,13 @@ def _fetch(url: str, target: Path) -> None:
                 with partial.open("ab" if is_rest else "wb") as file:
                     file.writelines(response.iter_content(2**16))
         except requests.RequestException as error:
-            cause = error
-        else:
+            cause = str(error)
+            continue
+        if corpus.is_intact(path, partial):
             partial.replace(target)
             return
+        partial.unlink()
+        cause = "the answer is not the published file, and may be a proxy's page"
     raise UserError(
         redact(
             f"Cannot download {url}: {cause}. Run the command again to go on from here, or set "
