@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from actwise.corpus import limits
 from actwise.corpus.files import File, expands_too_far
@@ -21,18 +22,40 @@ class _Allowance:
     """Shared by an archive and the archives within it."""
 
     size: int
-    files: int = limits.ARCHIVE_FILES
+    files: int
 
 
 def unpack(
     file: File, folder: Location, depth: int = 0, left: _Allowance | None = None
 ) -> list[File]:
     """The files in an archive, or the file itself if it is none."""
-    left = left or _Allowance(limits.expanded_bytes(file.size))
+    left = left or _Allowance(limits.expanded_bytes(file.size), limits.ARCHIVE_FILES)
+    if not _check_limits(file, depth, left):
+        return [file]
     members: dict[str, File] = {}
-    is_archive = False
-    for name, size, content in _members(file):
-        is_archive = True
+    for name, size, open_member in _members(file):
+        # Rooting the name first keeps '..' and absolute names inside the folder.
+        path = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
+        if path in members:
+            raise UserError(f"{file.name} holds two files named {path}. Unpack it first.")
+        if not is_hidden(path):
+            with file.reading():
+                _copy(open_member(), folder / path)
+            members[path] = File(
+                folder / path, f"{file.name}/{path}", f"{file.within}/{path}", size
+            )
+    return [
+        inner
+        for path, member in sorted(members.items())
+        for inner in unpack(member, folder / f"{path}.unpacked", depth + 1, left)
+    ]
+
+
+def _check_limits(file: File, depth: int, left: _Allowance) -> int:
+    """Count the members before any is written, and refuse an archive that is past a limit."""
+    count = 0
+    for _, size, _ in _members(file):
+        count += 1
         left.size -= size
         left.files -= 1
         if left.size < 0:
@@ -42,47 +65,33 @@ def unpack(
                 f"{file.name} is past the limit of {limits.ARCHIVE_FILES:,} files in archives "
                 f"{limits.ARCHIVE_DEPTH} deep. Unpack it first."
             )
-        # Rooting the name first keeps '..' and absolute names inside the folder.
-        path = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
-        if path in members:
-            raise UserError(f"{file.name} holds two files named {path}. Unpack it first.")
-        if not is_hidden(path):
-            with file.reading():
-                _copy(content, folder / path)
-            members[path] = File(
-                folder / path, f"{file.name}/{path}", f"{file.within}/{path}", size
-            )
-    if not is_archive:
-        return [file]
-    return [
-        inner
-        for path, member in sorted(members.items())
-        for inner in unpack(member, folder / f"{path}.unpacked", depth + 1, left)
-    ]
+    return count
 
 
-def _members(file: File) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _members(file: File) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    """Each member's name and size, and a function that opens it."""
     with file.open() as stream:
         head = stream.read(262)
     if head[257:] == b"ustar" and b"\0" in head:
         with file.open() as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            for entry in tar:
-                if entry.isfile() and (content := tar.extractfile(entry)):
-                    yield entry.name, entry.size, content
+            for entry in filter(tarfile.TarInfo.isfile, tar):
+                yield entry.name, entry.size, functools.partial(tar.extractfile, entry)
     elif head.startswith(b"PK\x03\x04"):
         with file.seekable() as raw, zipfile.ZipFile(raw) as archive:
-            if sum(info.file_size for info in archive.infolist()) > limits.expanded_bytes(
-                file.size
-            ):
+            entries = [info for info in archive.infolist() if not info.is_dir()]
+            if sum(info.file_size for info in entries) > limits.expanded_bytes(file.size):
                 raise expands_too_far(file.name)
             if "xl/workbook.xml" in archive.namelist():
                 return
-            for info in archive.infolist():
-                if not info.is_dir():
-                    try:
-                        yield info.filename, info.file_size, archive.open(info)
-                    except RuntimeError as error:  # A password, or an unusual compression.
-                        raise UserError(f"Cannot read {file.name}: {error}.") from None
+            for info in entries:
+                yield info.filename, info.file_size, functools.partial(_open, archive, info, file)
+
+
+def _open(archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: File) -> IO[bytes]:
+    try:
+        return archive.open(member)
+    except RuntimeError as error:  # A password, or an unusual compression.
+        raise UserError(f"Cannot read {file.name}: {error}.") from None
 
 
 def _copy(content: IO[bytes], target: Location) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import io
 import re
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -22,11 +23,26 @@ from actwise.errors import UserError
 from actwise.redaction import redact
 from actwise.storage import Location
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BOM = b"\xef\xbb\xbf"
 NOT_UTF8 = "the text is not UTF-8; save it so, or name its encoding with --encoding"
 TOO_LARGE = f"the record is over the limit of {limits.RECORD_BYTES // limits.MIB} MiB"
-_CODECS = {b"\x1f\x8b\x08": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
-_DAMAGE = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_CODECS = {"gzip": rb"\x1f\x8b\x08", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh[1-9]1AY"}
+_ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
+"""Allows the 2 GiB window of `zstd --long=31`, which Arrow's decompressor refuses."""
+_DAMAGE = (
+    OSError,
+    EOFError,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    zstd.ZstdError,
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,7 @@ class File:
     def codec(self) -> str | None:
         with self.seekable() as raw:
             magic = raw.read(8)
-        return next((codec for mark, codec in _CODECS.items() if magic.startswith(mark)), None)
+        return next((codec for codec, mark in _CODECS.items() if re.match(mark, magic)), None)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -77,7 +93,10 @@ class File:
     def open(self, encoding: str = "utf-8") -> Iterator[BinaryIO]:
         codec = self.codec
         with self.seekable() as raw:
-            stream = pa.CompressedInputStream(raw, codec) if codec else raw
+            if codec == "zstd":
+                stream = pa.PythonFile(zstd.ZstdFile(raw, options=_ZSTD_OPTIONS), "r")
+            else:
+                stream = pa.CompressedInputStream(raw, codec) if codec else raw
             try:
                 yield io.BufferedReader(
                     _Bounded(pa.transcoding_input_stream(stream, encoding, "utf-8"), self)
