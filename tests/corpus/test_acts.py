@@ -39,8 +39,8 @@ def test_a_mapping_of_ones_own(tmp_path):
 
 def test_a_taxonomy_of_ones_own(tmp_path):
     acts = str(save(tmp_path / "acts.yaml", "acts: [Upsell, other]"))
-    assert read(labelled(tmp_path, "other"), acts=acts).report["acts"] == {"upsell": 0, "other": 1}
-    with pytest.raises(UserError, match="The known acts are upsell, other"):
+    assert read(labelled(tmp_path, "other"), acts=acts).report["acts"] == {"Upsell": 0, "other": 1}
+    with pytest.raises(UserError, match="The known acts are Upsell, other"):
         read(labelled(tmp_path, "inform"), acts=acts)
 
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from actwise.corpus import tables
-from actwise.corpus.dialog import Faults
 from actwise.corpus.files import File
+from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import Input
-from actwise.corpus.rows import read as read_rows
-from actwise.corpus.trees import SHARED_CONTEXT
+from actwise.corpus.tables import pieces
+from actwise.corpus.tables.rows import read as read_rows
+from actwise.corpus.tables.trees import SHARED_CONTEXT
 from actwise.errors import UserError
 from actwise.storage import Location
 from tests.corpus.helpers import options, read, save
@@ -91,10 +91,10 @@ def test_the_quick_csv_reader_equals_the_strict_one(tmp_path_factory, cells, chu
     table = Input(File(Location.of(path), "a", "a", len(text)), "delimited", None)
 
     def parsed(size):
-        faults = Faults(1000)
-        with mock.patch("actwise.corpus.delimited.CHUNK_BYTES", size):
-            batches = list(read_rows(table, options(quotes=quotes), faults))
-        return [row for batch in batches for row in batch.to_pylist()], sorted(faults.found)
+        log = ReadLog(1000)
+        with mock.patch("actwise.corpus.tables.delimited.CHUNK_BYTES", size):
+            batches = list(read_rows([table], options(quotes=quotes), log))
+        return [row for batch in batches for row in batch.to_pylist()], sorted(log.faults.found)
 
     assert parsed(chunk_bytes) == parsed(2**20)
 
@@ -190,7 +190,7 @@ def test_acts_that_first_appear_far_down_json_rows(tmp_path):
 def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
     file = save(tmp_path / "a.jsonl", comments([None, 0, 0, 1, 1, None, 5]))
     whole = read(file)
-    monkeypatch.setattr(tables, "BLOCK_BYTES", 4)
+    monkeypatch.setattr(pieces, "BLOCK_BYTES", 4)
     assert read(file).dialogs == whole.dialogs
 
 

@@ -135,7 +135,7 @@ def test_finished_shards_are_returned_or_defended(tmp_path, monkeypatch):
     assert len(decoded(out).dialogs) == 5
     ingest([save(file, many_chats(7))], out, options(), overwrite=True)
     assert len(decoded(out).dialogs) == 7
-    with pytest.raises(UserError, match="holds other files"):
+    with pytest.raises(UserError, match=r"holds a\.jsonl"):
         ingest([file], tmp_path / "moved", options(), overwrite=True)
 
 

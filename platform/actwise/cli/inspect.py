@@ -61,8 +61,12 @@ def show_counts(result: dict[str, Any], terminal: Terminal) -> None:
     """The account of an ingest: what was read, what is kept, and where the rest went."""
     from rich.filesize import decimal
 
+    from actwise.shards.summary import describe_groups
+
     terminal.print(f"{result['shards']}: {decimal(result['bytes'])}, {result['tokenizer']}")
     terminal.print(f"Files read: {_counted(result['formats'])}")
+    for line in describe_groups(result.get("reading", [])):
+        terminal.print(line)
     headings = ("dialogs", "turns", "labelled", "replies", "labelled", "tokens")
     terminal.print(f"\n{'':6}" + "".join(f"{heading:>12}" for heading in headings))
     for name, counts in [*result["splits"].items(), ("all", result)]:

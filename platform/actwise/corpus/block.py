@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-from actwise.corpus.dialog import Dialog, Faults, Malformed, split_code
+from actwise.corpus.dialog import Dialog, Faults, Malformed, split_acts, split_code
 from actwise.corpus.files import File
 
 Array = NDArray[Any]
@@ -26,11 +27,11 @@ _NOTES = pa.list_(pa.struct([("kind", pa.uint8()), ("text", pa.string())]))
 @dataclass(frozen=True)
 class Block:
     dialogs: pa.RecordBatch
-    """file, line, split, mapping and thread."""
+    """file, line, split, mapping, thread and id."""
     sizes: Array
     """The number of messages in each dialog."""
     messages: pa.RecordBatch
-    """speaker, text, acts, learn and notes, dialog after dialog."""
+    """speaker, text, acts, learn, notes and state, dialog after dialog."""
 
     @classmethod
     def of(
@@ -42,6 +43,7 @@ class Block:
         splits: Sequence[int] | Array,
         mappings: Sequence[str | None] | None = None,
         threads: Sequence[str | None] | pa.Array | None = None,
+        ids: Sequence[str | None] | pa.Array | None = None,
     ) -> Block:
         nothing = pa.nulls(len(sizes), pa.string())
         dialogs = {
@@ -50,18 +52,25 @@ class Block:
             "split": pa.array(splits, pa.uint8()),
             "mapping": nothing if mappings is None else pa.array(mappings, pa.string()),
             "thread": nothing if threads is None else pa.array(threads, pa.string()),
+            "id": nothing if ids is None else pa.array(ids, pa.string()),
         }
         columns = {name: messages[name] for name in ("speaker", "text", "acts", "learn")}
         columns["notes"] = messages.get("notes") or pa.nulls(len(columns["text"]), _NOTES)
+        columns["state"] = messages.get("state") or pa.nulls(len(columns["text"]), pa.string())
         return cls(pa.record_batch(dialogs), sizes, pa.record_batch(columns))
 
-    @property
+    @functools.cached_property
     def owners(self) -> Array:
         """The dialog of each message."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def place(self, dialog: int) -> str:
         return f"{self.dialogs['file'][dialog]}, line {self.dialogs['line'][dialog]}"
+
+    def with_columns(self, **columns: pa.Array) -> Block:
+        """The same dialogs, with these columns of their messages replaced or added."""
+        existing = dict(zip(self.messages.schema.names, self.messages.columns))
+        return Block(self.dialogs, self.sizes, pa.record_batch(existing | columns))
 
     def keeping(self, wanted: Array) -> Block:
         """The same dialogs with only these messages."""
@@ -147,16 +156,23 @@ def _runs(dialogs: Iterable[Dialog]) -> Iterator[list[Dialog]]:
 def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
     messages = [message for dialog in dialogs for message in dialog.messages]
     acts = [message.acts for message in messages]
-    if str in set(map(type, acts)):
-        acts = [[names] if isinstance(names, str) else names for names in acts]
+    kinds_of_acts = set(map(type, acts))
+    if str in kinds_of_acts:
+        acts = [split_acts(names) if isinstance(names, str) else names for names in acts]
     columns = {
         "speaker": _checked([message.speaker for message in messages], "a speaker"),
         "text": _checked([message.text for message in messages], "a message's text"),
-        "acts": _checked(acts, "an act", ACT_NAMES),
-        "learn": pa.array([message.learn for message in messages], pa.bool_()),
+        "acts": (
+            pa.nulls(len(acts), ACT_NAMES)
+            if kinds_of_acts == {type(None)}
+            else _checked(acts, "an act", ACT_NAMES)
+        ),
+        "learn": pa.array(np.array([message.learn for message in messages], bool)),
     }
     if any(notes := [message.notes for message in messages]):
         columns["notes"] = _checked(notes, "a fact of a persona or of knowledge", _NOTES)
+    if any(states := [message.state for message in messages]):
+        columns["state"] = pa.array(states, pa.string())
     default = file.split
     return Block.of(
         pa.repeat(file.name, len(dialogs)),
@@ -166,6 +182,7 @@ def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
         [split_code(str(dialog.split)) if dialog.split else default for dialog in dialogs],
         [dialog.mapping or mapping for dialog in dialogs],
         [dialog.thread for dialog in dialogs],
+        [dialog.id for dialog in dialogs],
     )
 
 

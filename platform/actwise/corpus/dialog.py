@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +16,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(["valid", "validation", "validate", "val", "dev"], 1),
     **dict.fromkeys(["test", "testing"], 2),
 }
+_ARGUMENTS = re.compile(r"(?<=\w)\((?:[^()]|\([^()]*\))*+\)?")
 
 
 NOTES = ("persona", "knowledge", "chosen", "entailment", "contradiction")
@@ -30,6 +33,8 @@ class Message(Struct, gc=False):
     """False keeps the message as context only."""
     notes: list[tuple[int, str]] | None = None
     """What comes with it, each as its index in NOTES and its text."""
+    state: str | None = None
+    """What the user wants so far, as JSON or as `slot=value; slot=value`."""
 
 
 def noted(messages: list[Message], **notes: Sequence[str]) -> list[Message]:
@@ -50,6 +55,7 @@ class Dialog(Struct, gc=False):
     thread: str | None = None
     """Dialogs of one thread share turns, so they are held out together."""
     line: int = 0
+    id: str | None = None
 
 
 class Pair(Struct, gc=False):
@@ -81,6 +87,13 @@ class Faults:
                 f"{self.found[self.allowed]}.{beyond} Correct it, or pass over up to N such "
                 "records with --allow_errors N."
             )
+
+
+@functools.lru_cache(maxsize=2**12)
+def split_acts(cell: str) -> list[str]:
+    """The names in `request, select`, `['request', 'select']` or `request(day;time)`."""
+    names = re.split(r"[,;|\n]", _ARGUMENTS.sub("", cell))
+    return [name for spelt in names if (name := spelt.strip("[]{}'\" \t\r"))]
 
 
 def split_code(name: str) -> int:

@@ -55,6 +55,8 @@ class File:
     size: int
     named: bool = False
     """Whether the user named this very file, and not a folder, archive or pattern."""
+    is_copy: bool = False
+    """Whether this ingest wrote it, so that its modification time says nothing."""
 
     @functools.cached_property
     def base_name(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -13,6 +13,8 @@ import msgspec
 from actwise.corpus import limits
 from actwise.corpus.dialog import Dialog, Pair
 from actwise.corpus.files import BOM, File
+from actwise.corpus.log import ReadLog
+from actwise.corpus.options import CorpusOptions
 from actwise.errors import UserError
 from actwise.storage import Location
 
@@ -22,6 +24,8 @@ T = TypeVar("T")
 @dataclass
 class Origin:
     file: File
+    options: CorpusOptions = field(default_factory=CorpusOptions)
+    log: ReadLog = field(default_factory=ReadLog)
     line: int = 0
     key: str = ""
     """The record's name, in a JSON object of named dialogs."""
@@ -60,10 +64,14 @@ class Format:
     read: Reader
     keys: frozenset[str] = frozenset()
     """A format of JSON or Parquet records is recognised by these keys, at any depth."""
+    accepts: Callable[[Any], bool] | None = None
+    """A test that one of the first records must pass too, where keys alone cannot tell."""
     pattern: str | None = None
     """A format of text lines is recognised by a match at the start of the file."""
     record: Any = Any
     """A msgspec type to decode records into. It is quicker than dicts, and checks their shape."""
+    shortcut: tuple[Any, Callable[[Any], Dialog]] | None = None
+    """A strict msgspec type for the commonest records, and their reader. `read` gets the rest."""
     keyed: bool = False
     """Whether a file is one JSON object from ids to records."""
     pairs: bool = False
@@ -77,20 +85,33 @@ class Format:
     note: str | None = None
     """What the user should know whenever the format is read."""
 
-    def parser(self) -> Callable[[Any, Origin], Dialog | Pair]:
+    def parser(self, use_shortcut: bool = True) -> Reader:
         """`read`, for a record's bytes."""
         read, decode = self.read, msgspec.json.Decoder(self.record).decode
-        if self.pattern is None:
+        if self.pattern is not None:
+            return lambda line, origin: read(line.decode().rstrip("\r\n"), origin)
+        if not (self.shortcut and use_shortcut):
             return lambda record, origin: read(decode(record), origin)
-        return lambda line, origin: read(line.decode().rstrip("\r\n"), origin)
+        decode_plain, read_plain = msgspec.json.Decoder(self.shortcut[0]).decode, self.shortcut[1]
+
+        def parse(record: bytes, origin: Origin) -> Dialog | Pair:
+            try:
+                return read_plain(decode_plain(record))
+            except msgspec.ValidationError:
+                return read(decode(record), origin)
+
+        return parse
 
     def read_row(self, row: dict[str, Any], origin: Origin) -> Dialog | Pair:
         return self.read(msgspec.convert(row, self.record), origin)
 
-    def matches(self, keys: frozenset[str], text: str | None) -> bool:
-        if self.pattern is None:
-            return text is None and self.keys <= keys
-        return text is not None and re.match(self.pattern, text) is not None
+    def matches_records(self, keys: frozenset[str], first_records: Sequence[Any]) -> bool:
+        if self.pattern is not None or not self.keys <= keys:
+            return False
+        return self.accepts is None or any(map(self.accepts, first_records))
+
+    def matches_text(self, text: str) -> bool:
+        return self.pattern is not None and re.match(self.pattern, text) is not None
 
 
 FORMATS: dict[str, Format] = {}

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic_core import from_json
 
 import actwise.corpus.readers  # noqa: F401
-from actwise.corpus import columns
 from actwise.corpus.files import BOM, NOT_UTF8, File
 from actwise.corpus.formats import FORMATS, Format
 from actwise.corpus.options import CorpusOptions
+from actwise.corpus.tables import columns, headerless, nested
 from actwise.errors import UserError
 from actwise.settings import nearest
 
 Layout = Literal["lines", "document", "parquet", "delimited", "xlsx"]
 TABLE = "table"
 _HEAD_BYTES = 2**16, 2**24
+_FIRST_RECORDS = 20
 _KEY = re.compile(r'[{,]\s*"([^"\\]{1,60})"\s*:')
 # A stray first line, such as a comment, is then reported as the malformed JSON that it is.
 _JSON_START = re.compile(r"""(?:[^\n\t{\[][^\n\t]*\n)??(\{\s*["'}]|\[\s*[\[{"\]])""")
@@ -34,8 +38,11 @@ class Input:
     layout: Layout
     format: Format | None
     """None for a table with a message in each row."""
-    keys: tuple[str, ...] = ()
-    """Those at the start of a table of JSON records."""
+    messages_path: str | None = None
+    """In nested JSON, the dotted path to the lists of messages."""
+    delimiter: str = ","
+    column_names: tuple[str, ...] = ()
+    """Those of a delimited file that has no header."""
 
     @property
     def format_name(self) -> str:
@@ -77,20 +84,24 @@ def _recognise(file: File, options: CorpusOptions) -> Input:
         return Input(file, "xlsx", None)
     if magic == b"PAR1":
         with file.seekable() as raw:
-            keys = frozenset(_field_names(pa.struct(pq.read_schema(raw))))
-        return _of_records(file, "parquet", keys, options)
+            parquet = pq.ParquetFile(raw)
+            keys = frozenset(_field_names(pa.struct(parquet.schema_arrow)))
+            first = next(parquet.iter_batches(_FIRST_RECORDS), None)
+        return _of_records(file, "parquet", keys, first.to_pylist() if first else [], options)
     for size in _HEAD_BYTES:  # A long first record can hide the keys that tell.
         with file.open(options.encoding) as stream:
             head = stream.read(size)
+        is_last = len(head) < size or size == _HEAD_BYTES[-1]
         try:
-            return _of_text(file, head.removeprefix(BOM), options)
+            return _of_text(file, head.removeprefix(BOM), is_last, options)
         except _Unrecognised:
-            if len(head) < size or size == _HEAD_BYTES[-1]:
+            if is_last:
                 raise
     raise AssertionError
 
 
-def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
+def _of_text(file: File, head: bytes, is_last: bool, options: CorpusOptions) -> Input:
+    """`is_last` says that no longer head of the file will be tried."""
     if b"\0" in head[:1024]:
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise UserError(f"{file.name}: {NOT_UTF8} utf-16.")
@@ -99,23 +110,47 @@ def _of_text(file: File, head: bytes, options: CorpusOptions) -> Input:
     if not text:
         raise _Unrecognised("it is empty")
     if start := _JSON_START.match(text):
-        text = text[start.start(1) :]
-        first, _, rest = text.partition("\n")
-        is_lines = text[0] == "{" and (first.rstrip().endswith("}") or rest[:1] in ("{", ""))
-        _check_line_ends(file, text if is_lines else "")
-        keys = frozenset(_KEY.findall(text))
-        return _of_records(file, "lines" if is_lines else "document", keys, options)
-    if options.format in FORMATS and (_is_expected(file) or _matching(frozenset(), text)):
+        return _of_json(file, text[start.start(1) :], is_last, options)
+    by_pattern = _best([format for format in FORMATS.values() if format.matches_text(text)])
+    if options.format in FORMATS and (_is_expected(file) or by_pattern):
         return Input(file, "lines", FORMATS[options.format])
     for format in FORMATS.values():
         if format.file_name and re.fullmatch(format.file_name, file.base_name, re.IGNORECASE):
             return Input(file, "lines", format)
-    if columns.find_delimiter(text, options):
-        return Input(file, "delimited", None)
-    if options.format is None and (found := _matching(frozenset(), text)):
+    if columns.is_positional(options.columns):
+        if found := headerless.counted_columns(text, options):
+            return Input(file, "delimited", None, None, found[0], tuple(found[1]))
+    elif delimiter := columns.find_delimiter(text, options):
+        return Input(file, "delimited", None, None, delimiter)
+    if is_last and (found := headerless.transcript_columns(text, options)):
+        return Input(file, "delimited", None, None, found[0], tuple(found[1]))
+    if options.format is None and by_pattern:
         _check_line_ends(file, text)
-        return Input(file, "lines", found)
-    raise _Unrecognised(columns.explain_text(text, options))
+        return Input(file, "lines", by_pattern)
+    rows = [row for _, row in columns.first_rows(text, options.delimiter)]
+    raise _Unrecognised(columns.explain(rows, options.columns))
+
+
+def _of_json(file: File, text: str, is_last: bool, options: CorpusOptions) -> Input:
+    first, _, rest = (part.strip() for part in text.partition("\n"))
+    if text[0] == "{":
+        is_lines = first.endswith("}") or text[len(first) :].lstrip("\r\n")[:1] in ("{", "")
+    else:
+        is_lines = first.endswith("]") and rest.startswith("[")
+    _check_line_ends(file, text if is_lines else "")
+    records = []
+    for part in text.split("\n", _FIRST_RECORDS)[:_FIRST_RECORDS] if is_lines else [text]:
+        with contextlib.suppress(ValueError):  # The reader reports it, with its line.
+            records.append(from_json(part, allow_partial=True))
+    if not is_lines and text[0] == "[" and records:
+        records = records[0][:_FIRST_RECORDS]
+    keys = frozenset(_KEY.findall(text))
+    found = _of_records(file, "lines" if is_lines else "document", keys, records, options)
+    if found.messages_path and is_lines and not rest:
+        if not is_last:
+            raise _Unrecognised("only a longer head tells one long record from a document")
+        return dataclasses.replace(found, layout="document")
+    return found
 
 
 def _check_line_ends(file: File, text: str) -> None:
@@ -123,25 +158,66 @@ def _check_line_ends(file: File, text: str) -> None:
         raise UserError(f"{file.name}: its lines end in a bare CR. Save it with LF or CRLF.")
 
 
-def _of_records(file: File, layout: Layout, keys: frozenset[str], options: CorpusOptions) -> Input:
-    found = _matching(keys, None)
-    is_table = not found and columns.find(sorted(keys), options.columns) is not None
-    if options.format and (found or is_table or _is_expected(file)):
-        found = FORMATS.get(options.format)
-    elif not found and not is_table:
-        raise _Unrecognised(
-            f"no known format has the keys {columns.listed(sorted(keys))}. Chat messages look like "
-            '{"messages": [{"role": "user", "content": "Hi"}, ...]}, and a table of turns needs '
-            "--columns.dialog, --columns.speaker and --columns.text"
+def _of_records(
+    file: File, layout: Layout, keys: frozenset[str], records: list[Any], options: CorpusOptions
+) -> Input:
+    path = options.columns.messages
+    if path and any(_has_messages(record, path) for record in records):
+        return Input(file, layout, None, path)
+    found = _best([format for format in FORMATS.values() if format.matches_records(keys, records)])
+    if not records and not found:  # Its reader will say what is wrong with the file.
+        found = FORMATS["messages"] if {"messages", "role"} <= keys else None
+    if options.format in FORMATS and (found or _is_expected(file)):
+        found = FORMATS[options.format]
+    if found and options.format != TABLE:
+        return Input(file, "document" if found.keyed else layout, found)
+    return Input(file, layout, None, _messages_path(file, keys, records, options))
+
+
+def _messages_path(
+    file: File, keys: frozenset[str], records: list[Any], options: CorpusOptions
+) -> str | None:
+    """Where the records of a table have their messages. None if each record is one message."""
+    given = options.columns
+    rows = [nested.flattened(record) for record in records if isinstance(record, dict)]
+    names = list({name: None for row in rows for name in row}) if records else sorted(keys)
+    paths = [] if given.messages else nested.find_paths(records, given)
+    if columns.is_header(names, given):
+        # A ticket may have an author and a text of its own, beside its list of comments.
+        ids = [
+            str(row.get(n)) for n in columns.candidates("dialog", names, given)[:1] for row in rows
+        ]
+        if not paths or len(set(ids)) < len(ids) or columns.candidates("parent", names, given):
+            return None
+    if len(paths) == 1:
+        return paths[0]
+    if paths:
+        raise UserError(
+            f"{file.name} has messages under each of {columns.listed(paths)}. Choose one with "
+            "--columns.messages."
         )
-    if found is None:
-        return Input(file, layout, None, tuple(sorted(keys)))
-    return Input(file, "document" if found.keyed else layout, found)
+    lists = nested.list_paths(records)
+    if given.messages:
+        cause = f"it has no list of messages at {given.messages!r}"
+        raise _Unrecognised(f"{cause}, only at {columns.listed(lists)}" if lists else cause)
+    advice = (
+        f"If its messages are in one of the lists {columns.listed(lists)}, give that as "
+        "--columns.messages, and a message's keys as --columns.speaker and --columns.text"
+        if lists
+        else 'Chat messages look like {"messages": [{"role": "user", "content": "Hi"}, ...]}, and '
+        "a table of turns needs --columns.dialog, --columns.speaker and --columns.text"
+    )
+    raise _Unrecognised(f"no known format has the keys {columns.listed(sorted(keys))}. {advice}")
 
 
-def _matching(keys: frozenset[str], text: str | None) -> Format | None:
-    """The most particular format that fits. Any other comes before plain two-column text."""
-    fitting = [format for format in FORMATS.values() if format.matches(keys, text)]
+def _has_messages(record: Any, path: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return any(nested.message_lists(record, path.split(".")))
+    return False
+
+
+def _best(fitting: list[Format]) -> Format | None:
+    """The most particular format. Any other comes before plain two-column text."""
     return max(fitting, key=lambda found: (len(found.keys), found.name != "dialogpt"), default=None)
 
 

@@ -13,13 +13,16 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actwise.corpus import limits, pairs
+from actwise.corpus import limits
 from actwise.corpus.block import Block, blocks_of
-from actwise.corpus.dialog import Dialog, Faults, Malformed, Pair
+from actwise.corpus.dialog import Dialog, Malformed, Pair
 from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE, count_lines
 from actwise.corpus.formats import Format, Origin
+from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
+from actwise.corpus.readers import pairs
 from actwise.corpus.recognition import Input
+from actwise.corpus.where import Where
 from actwise.errors import UserError
 from actwise.storage import Location
 
@@ -45,26 +48,46 @@ class Piece:
     span: Span | None = None
     """None for the whole file."""
 
-    def blocks(self, options: CorpusOptions, faults: Faults) -> Iterator[Block]:
+    def blocks(self, options: CorpusOptions, log: ReadLog) -> Iterator[Block]:
         format = cast(Format, self.input.format)
-        read = format.read_row if self.input.layout == "parquet" else format.parser()
-        parsed: Iterator[tuple[int, Any]] = self.parsed(read, options, faults)
+        parsed: Iterator[tuple[int, Any]] = self.parsed(self._reader(options, log), options, log)
+        if options.where:
+            parsed = ((line, found) for line, found in parsed if found is not None)
         dialogs = pairs.fold(parsed) if format.pairs else itertools.starmap(_numbered, parsed)
-        return blocks_of(dialogs, self.input.file, format.mapping, self.place, faults)
+        return blocks_of(dialogs, self.input.file, format.mapping, self.place, log.faults)
+
+    def _reader(self, options: CorpusOptions, log: ReadLog) -> Callable[[Any, Origin], Any]:
+        """From a record to its dialog, or to None if --where leaves the record out."""
+        format, is_row = cast(Format, self.input.format), self.input.layout == "parquet"
+        if not options.where or format.pattern is not None:
+            return format.read_row if is_row else format.parser(options.columns.acts is None)
+        where = Where(options.where, log)
+
+        def read(record: Any, origin: Origin) -> Dialog | Pair | None:
+            record = where.filtered(record if is_row else msgspec.json.decode(record))
+            if record is None:
+                log.messages["filtered_records"] += 1
+                return None
+            return format.read_row(record, origin)
+
+        return read
 
     def parsed(
-        self, read: Callable[[Any, Origin], T], options: CorpusOptions, faults: Faults
+        self, read: Callable[[Any, Origin], T], options: CorpusOptions, log: ReadLog
     ) -> Iterator[tuple[int, T]]:
-        origin = Origin(self.input.file)
+        origin = Origin(self.input.file, options, log)
+        # A document that is one object may hold every dialog, so the document's limit applies.
+        is_container = self.input.layout == "document" and self.input.messages_path
+        limit = limits.DOCUMENT_BYTES if is_container else limits.RECORD_BYTES
         layouts = {"lines": self._lines, "document": self._document, "parquet": self._rows}
         for origin.line, origin.key, record in layouts[self.input.layout](options):
             try:
-                if len(record) > limits.RECORD_BYTES:
+                if len(record) > limit:
                     raise Malformed(TOO_LARGE)
                 yield origin.line, read(record, origin)
             except _UNREADABLE as error:
                 named = f" ({origin.key[:60]})" if origin.key else ""
-                faults.add(f"{self.place(origin.line)}{named}: {self._cause(error)}")
+                log.faults.add(f"{self.place(origin.line)}{named}: {self._cause(error)}")
 
     def place(self, line: int) -> str:
         return (

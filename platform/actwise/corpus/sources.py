@@ -45,6 +45,8 @@ def list_files(source: str, out: Location, say: Callable[[str], None]) -> list[F
 
 def stamp(file: File) -> str:
     """Changes when the file does. A small file keeps its stamp when it is copied or touched."""
+    if file.is_copy:
+        return file.location.checksum()
     if file.size > _HASHED_BYTES:
         return f"{file.size}@{file.location.info().mtime_ns}"
     with file.seekable() as raw:

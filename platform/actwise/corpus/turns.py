@@ -1,8 +1,7 @@
-"""From messages to turns: who speaks, what is speech, and which turns are replies to learn."""
+"""From messages to turns: what is speech, and which turns are replies to learn."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,16 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, Block, distinct, flags, offsets
-
-ASSISTANTS = frozenset(
-    ["assistant", "agent", "bot", "chatbot", "gpt", "chatgpt", "bard", "bing", "model", "ai"]
-) | {"sys", "wizard", "operator", "support", "advisor", "representative", "rep", "staff"}
-USERS = frozenset(
-    ["user", "usr", "human", "customer", "client", "caller", "visitor", "guest", "driver"]
+from actwise.corpus.log import ReadLog
+from actwise.corpus.options import CorpusOptions
+from actwise.corpus.speakers import (
+    ASSISTANT,
+    PEER,
+    PRIVATE_NOTE,
+    USER,
+    Role,
+    Speakers,
+    assign_sides,
+    log_sides,
+    plain_name,
 )
-NOT_SPEECH = frozenset(
-    ["system", "developer", "tool", "function", "function_call", "function_response", "tool_call"]
-) | {"tool_response", "tool_result", "observation", "ipython", "action", "event"}
+from actwise.corpus.text import cleaning, markup
+
+DELETED = pa.array(["[deleted]", "[removed]", "(deleted)"])
+"""What sites and corpora put in the place of a deleted message."""
 
 
 @dataclass(frozen=True)
@@ -40,53 +46,57 @@ class Turns:
         return np.bincount(self.owners[wanted], minlength=len(self.sizes))
 
 
-def plain_speakers(column: pa.Array) -> tuple[list[str], Array]:
-    return distinct(pc.utf8_lower(pc.utf8_trim_whitespace(column)))
+def speech(block: Block, options: CorpusOptions, log: ReadLog) -> Block:
+    """The block's spoken messages as plain text, each with its `side` and its `person`."""
+    speakers, text = Speakers(block.messages["speaker"], options), block.messages["text"]
+    is_speech = speakers.roles != Role.NOT_SPEECH
+    changed = 0
+    if not options.keep_markup:
+        text, changed = markup.plain_text(text)
+    text = pc.utf8_trim_whitespace(text)
+    lengths = pc.binary_length(text).to_numpy()
+    is_deleted = lengths == len("[deleted]")  # The length spares hashing every text.
+    is_deleted[is_deleted] = flags(pc.is_in(text.filter(is_deleted), DELETED))
+    is_private = np.array([name == PRIVATE_NOTE for name in speakers.names], bool)[speakers.codes]
+    log.messages.update(
+        read=len(text),
+        not_speech=int((~is_speech & ~is_private).sum()),
+        empty=int((is_speech & (lengths == 0)).sum()),
+    )
+    rarer = {"private": is_private.sum(), "deleted": is_deleted.sum(), "markup_removed": changed}
+    log.messages.update({reason: int(count) for reason, count in rarer.items() if count})
+    _log_speakers(block, speakers, is_speech, options, log)
+    if options.mask_contacts:
+        text = cleaning.masked(text)
+
+    block = block.with_columns(text=text)
+    if not (is_kept := is_speech & (lengths > 0) & ~is_deleted).all():
+        block = block.keeping(is_kept)
+        speakers = Speakers(block.messages["speaker"], options)
+    sides = assign_sides(block, speakers, options)
+    log_sides(block, speakers, sides, log)
+    # A bot and the agent who takes over from it are one assistant.
+    people = np.where(sides == ASSISTANT, -1, speakers.people)
+    return block.with_columns(side=pa.array(sides), person=pa.array(people))
 
 
-def assistant_names(extra: Sequence[str]) -> frozenset[str]:
-    return ASSISTANTS | {name.strip().lower() for name in extra}
-
-
-def speech(block: Block, assistants: Collection[str]) -> tuple[Block, dict[str, int]]:
-    """The block's spoken messages, trimmed, and a count of the others."""
-    names, speakers = plain_speakers(block.messages["speaker"])
-    is_speech = np.array([name in assistants or name not in NOT_SPEECH for name in names], bool)
-    is_speech = is_speech[speakers]
-    text = pc.utf8_trim_whitespace(block.messages["text"])
-    has_text = pc.binary_length(text).to_numpy() > 0
-    trimmed = Block(block.dialogs, block.sizes, block.messages.set_column(1, "text", text))
-    left_out = {"not_speech": int((~is_speech).sum()), "empty": int((is_speech & ~has_text).sum())}
-    return trimmed.keeping(is_speech & has_text), left_out
-
-
-def merge(block: Block, assistants: Collection[str]) -> Turns:
-    """One turn for each run of messages by one speaker."""
-    names, speakers = plain_speakers(block.messages["speaker"])
+def merge(block: Block) -> Turns:
+    """One turn for each run of messages by one speaker, from the result of `speech`."""
     owners, text = block.owners, block.messages["text"]
+    sides, people = block.messages["side"].to_numpy(), block.messages["person"].to_numpy()
+    learn = flags(block.messages["learn"]) & (sides != USER)
     opens = np.diff(owners, prepend=-1) != 0
-    starts = opens | (np.diff(speakers, prepend=-1) != 0)
+    # A message that is only context must not be learnt as part of its neighbour.
+    starts = opens | (np.diff(people, prepend=-2) != 0) | np.diff(learn, prepend=False)
     of_message = np.cumsum(starts) - 1
-    learn = np.bincount(of_message[flags(block.messages["learn"])], minlength=starts.sum()) > 0
     if not starts.all():
         runs = np.append(np.flatnonzero(starts), len(starts)).astype(np.int32)
         text = pc.binary_join(pa.ListArray.from_arrays(runs, text), " ")
-    owners, speakers, opens = owners[starts], speakers[starts], opens[starts]
+    owners, people, codes = owners[starts], people[starts], sides[starts]
+    if (is_peer := codes == PEER).any():
+        codes[is_peer] = _order_of_entry(owners[is_peer], people[is_peer]) % 256
     sizes = np.bincount(owners, minlength=len(block.sizes))
-
-    def in_dialog(wanted: Array) -> Array:
-        return np.repeat(np.bincount(owners[wanted], minlength=len(sizes)) > 0, sizes)
-
-    is_assistant = np.array([name in assistants for name in names], bool)[speakers]
-    is_user = np.array([name in USERS for name in names], bool)[speakers]
-    has_assistant = in_dialog(is_assistant)
-    is_peer = ~has_assistant & ~in_dialog(is_user)
-    # Where only the user goes by a usual name, whoever answers is the assistant.
-    replies = np.where(has_assistant, is_assistant, ~is_user)
-    codes = (~replies).astype(np.uint8)
-    if is_peer.any():
-        codes[is_peer] = _order_of_entry(owners[is_peer], speakers[is_peer]) % 256
-    return Turns(sizes, owners, text, codes, replies & learn & ~opens, of_message)
+    return Turns(sizes, owners, text, codes, (learn & ~opens)[starts], of_message)
 
 
 def transcripts(turns: Turns) -> list[bytes]:
@@ -94,6 +104,22 @@ def transcripts(turns: Turns) -> list[bytes]:
     dialogs = pa.ListArray.from_arrays(offsets(turns.sizes), turns.text)
     texts: list[bytes] = pc.binary_join(dialogs, "\x1f").cast(pa.binary()).to_pylist()
     return texts
+
+
+def _log_speakers(
+    block: Block, speakers: Speakers, is_speech: Array, options: CorpusOptions, log: ReadLog
+) -> None:
+    """Record the speakers that flags name, and those that are left out as not speech."""
+    for flag, given in (("assistant", options.assistant), ("user", options.user)):
+        present = set(map(plain_name, speakers.names)) if given else ()
+        log.used_flags.update(f"--{flag} {name}" for name in given if plain_name(name) in present)
+    if is_speech.all():
+        return
+    files, file_of_dialog = distinct(block.dialogs["file"])
+    pairs = file_of_dialog[block.owners].astype(np.int64) * len(speakers.names) + speakers.codes
+    for pair, count in zip(*np.unique(pairs[~is_speech], return_counts=True)):
+        file, code = divmod(int(pair), len(speakers.names))
+        log.file(files[file]).add_speakers("not speech", {speakers.names[code]: int(count)})
 
 
 def _order_of_entry(owners: Array, speakers: Array) -> Array:

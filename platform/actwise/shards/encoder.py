@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
 from actwise.corpus.block import Array, offsets
+from actwise.shards.coverage import unknown_token_id
 from actwise.shards.format import schema
 
 _REMEMBERED_BYTES = 2**24
 _TEXTS_PER_CALL = 2**12  # The library's results are large objects.
+_BYTES_PER_CALL = 2**19
 # Bytes that cannot start a white space character in UTF-8.
 _STARTS_A_WORD = np.arange(256) > ord(" ")
 _STARTS_A_WORD[[0xC2, 0xE1, 0xE2, 0xE3]] = False
@@ -34,6 +36,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.schema = schema(tokenizer.get_vocab_size(), notes=True)
         self._ids_type = self.schema.field("turns").type.value_type.field("tokens").type
+        self.unknown_id = unknown_token_id(tokenizer)
         self.by_word = _splits_at_spaces(tokenizer)
         self._forget()
 
@@ -62,8 +65,11 @@ class Encoder:
 
     def _tokenise(self, texts: pa.StringArray) -> pa.ListArray:
         ids: list[list[int]] = []
-        for start in range(0, len(texts), _TEXTS_PER_CALL):
-            some = texts.slice(start, _TEXTS_PER_CALL).to_pylist()
+        ends = np.cumsum(pc.binary_length(texts).to_numpy())
+        calls = ends // _BYTES_PER_CALL + np.arange(len(texts)) // _TEXTS_PER_CALL
+        firsts = np.flatnonzero(np.diff(calls, prepend=-1)).tolist()
+        for start, end in itertools.pairwise([*firsts, len(texts)]):
+            some = texts[start:end].to_pylist()
             ids += [e.ids for e in self.tokenizer.encode_batch_fast(some, add_special_tokens=False)]
         flat = np.fromiter(itertools.chain.from_iterable(ids), np.uint32)
         starts = offsets(np.fromiter(map(len, ids), np.int64))

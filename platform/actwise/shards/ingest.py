@@ -1,131 +1,176 @@
-"""Sources to shards: list, recognise, cut, tokenise, select, write, and the manifest last."""
+"""Sources to shards: recognise, cut, tokenise, check, select, write, and the manifest last."""
 
 from __future__ import annotations
 
-import re
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from actwise.corpus.acts import Taxonomy
+from actwise.corpus import checks
+from actwise.corpus.acts import Label, Taxonomy
 from actwise.corpus.archives import unpack
 from actwise.corpus.block import Array
-from actwise.corpus.dialog import NOTES, Faults
+from actwise.corpus.dialog import NOTES
 from actwise.corpus.files import File
+from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import Input, check_format, recognise
 from actwise.corpus.sources import list_files
 from actwise.errors import UserError
-from actwise.shards import planning, request, selection
+from actwise.lease import check_owner
+from actwise.outputs import CLAIM
+from actwise.shards import datasets, folder, planning, report, request, selection
 from actwise.shards.blandness import common_trigrams
-from actwise.shards.format import MANIFEST, SPLITS, TOKENIZER, Manifest, ShardFile
+from actwise.shards.format import SPLITS, TOKENIZER, Manifest, ShardFile
 from actwise.shards.jobs import OnProgress, Runner
 from actwise.shards.options import DEFAULT_TOKENIZER, IngestOptions
 from actwise.shards.parts import Tokenise
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
-from actwise.shards.writing import DROPPED, WriteShard, read_part
+from actwise.shards.writing import WriteShard, read_part
 from actwise.storage import Location
 
-WORK = ".unfinished"
-_OURS = re.compile(rf"\.?(shard-\d+\.arrow|{MANIFEST}|{TOKENIZER})(\.\w+\.partial)?|{DROPPED}")
+if TYPE_CHECKING:
+    import ray.data
+
+Source: TypeAlias = "str | os.PathLike[str] | ray.data.Dataset"
+_UNPACKED = "unpacked"
 _LISTED = 100
 
 
 def ingest(
-    sources: Sequence[str],
+    sources: Sequence[Source],
     out: str | Location,
     options: IngestOptions | None = None,
     on_progress: OnProgress | None = None,
     say: Callable[[str], None] = lambda message: None,
     overwrite: bool = False,
+    *,
+    known_acts: Sequence[str] | None = None,
+    replace_other: bool = False,
+    allow_unused_flags: bool = False,
 ) -> Manifest:
     """Make shards of the sources, or return those that the same request made before.
 
     `on_progress` gets a stage's name, and how many of its jobs are done of how many. `say` gets
     what the user should read before the work starts, such as a licence.
+
+    `known_acts` are a model's acts: the shards get exactly those, and any other name is refused.
+    `replace_other` replaces finished shards of another request, where `overwrite` replaces any.
+    `allow_unused_flags` is for options that were given for more sources than these.
     """
     options, out = options or IngestOptions(), Location.of(out)
+    if not isinstance(sources, Sequence) or isinstance(sources, str):
+        sources = [sources]
     if not sources:
         raise UserError("Name at least one source: a file, folder, glob, URI or public corpus.")
     check_format(options.format)
     taxonomy = Taxonomy.load(options.acts)
-    files, excluded = (
-        [list_files(str(source), out, say) for source in named]
-        for named in (sources, options.exclude)
-    )
-    asked = request.describe(_flat(files), _flat(excluded), options, taxonomy)
-    if not overwrite and (out / MANIFEST).exists():
-        return _finished(out, asked)
-    _check_free(out)
-    tokenizer = load_tokenizer(options.tokenizer or DEFAULT_TOKENIZER)
-    # Jobs name their files in messages, so finished ones are of use only to the same paths.
-    attempt = [asked, fingerprint(tokenizer), [file.name for file in _flat(files)]]
-    work = out / WORK / request.digest(attempt)
-    for stale in (out / WORK).children():
-        if stale != work:
-            stale.remove()
-    serialised = tokenizer.to_str().encode()
-    (work / TOKENIZER).write(serialised)
+    names = [_name(source, number) for number, source in enumerate(sources, 1)]
+    files = [list_files(str(source), out, say) if _is_path(source) else [] for source in sources]
+    excluded = [list_files(source, out, say) for source in options.exclude]
+    folder.check_inputs(out, _flat(files + excluded))
 
-    with Runner(work, on_progress) as runner:
-        run = _Ingest(options, taxonomy, runner, Faults(options.allow_errors))
-        inputs = run.recognise(files, options, "sources")
-        # A benchmark is in its publisher's format, whatever the sources' own is.
-        unforced = options.model_copy(update={"format": None})
-        to_exclude = run.recognise(excluded, unforced, "excluded")
-        splits, reasons, parts = run.select(inputs, to_exclude)
-        _clear(out, work)
-        shards, totals = run.write(parts, splits, reasons, out)
+    def describe() -> request.Request:
+        return request.describe(_flat(files), _flat(excluded), options, taxonomy, known_acts)
 
-    report = totals | run.account(inputs, reasons) | {"request": asked}
-    report["sources"] = [str(Location.of(s)) if "://" in s else s for s in map(str, sources)]
-    (out / TOKENIZER).write(serialised)
-    name = options.tokenizer or DEFAULT_TOKENIZER
-    manifest = Manifest(name, fingerprint(tokenizer), taxonomy.acts, shards, report)
-    manifest.write(out)
-    (out / WORK).remove()
-    return manifest
+    def finished(asked: request.Request) -> Manifest | None:
+        manifest = folder.read_manifest(out)
+        if manifest is None or overwrite:
+            return None
+        if (problem := folder.why_not_reusable(out, manifest, asked)) and not replace_other:
+            raise UserError(problem)
+        return None if problem else manifest
+
+    # Finished shards are returned without the lease, since they may be read-only or in use.
+    asked = describe() if all(files) else None
+    manifest = finished(asked) if asked else None
+    if manifest and not any((out / name).exists() for name in (folder.WORK, CLAIM)):
+        return manifest
+    folder.read_manifest(out)
+    with folder.claimed(out) as owner:
+        copies = out / folder.WORK / "datasets"
+        try:
+            for at, source in enumerate(sources):
+                if not _is_path(source):
+                    files[at] = datasets.write_files(source, names[at], copies / str(at))
+            asked = asked or describe()
+            if not (manifest := finished(asked)):
+                if known_acts is not None:
+                    taxonomy = taxonomy.with_acts(known_acts)
+                run = _Ingest(out, owner, options, taxonomy, on_progress, allow_unused_flags)
+                manifest = run.make_shards(list(zip(names, files)), excluded, asked)
+        finally:
+            copies.remove()
+            folder.remove_work(out, keep=[] if manifest else (out / folder.WORK).children())
+        return manifest
 
 
 @dataclass
 class _Ingest:
+    out: Location
+    owner: str
     options: IngestOptions
     taxonomy: Taxonomy
-    runner: Runner
-    faults: Faults
-    messages: Counter[str] = field(default_factory=Counter)
+    on_progress: OnProgress | None
+    allow_unused_flags: bool
+    log: ReadLog = field(init=False)
+    runner: Runner = field(init=False)
     passed_over: list[str] = field(default_factory=list)
 
-    def recognise(
-        self, sources: list[list[File]], options: IngestOptions, name: str
-    ) -> list[Input]:
-        inputs: list[Input] = []
-        for number, files in enumerate(sources):
-            before = len(inputs)
-            for at, packed in enumerate(files):
-                for file in unpack(packed, self.runner.work / name / f"{number}-{at}"):
-                    if found := recognise(file, options):
-                        inputs.append(found)
-                    else:
-                        self.passed_over.append(file.name)
-            if len(inputs) == before:
-                raise UserError(
-                    f"Found no dialogs in {files[-1].name}"
-                    f"{' or the files beside it' if files[1:] else ''}. Name one file to see why."
-                )
-        return inputs
+    def make_shards(
+        self,
+        sources: list[tuple[str, list[File]]],
+        excluded: list[list[File]],
+        asked: request.Request,
+    ) -> Manifest:
+        tokenizer = load_tokenizer(self.tokenizer_name)
+        # Jobs name their files in messages, so finished ones are of use only to the same paths.
+        paths = [str(file.location) for _, files in sources for file in files]
+        work = self.out / folder.WORK / request.digest([asked, fingerprint(tokenizer), paths])
+        folder.remove_work(self.out, keep=[work, self.out / folder.WORK / "datasets"])
+        (work / TOKENIZER).write(tokenizer.to_str().encode())
+        self.log, self.runner = ReadLog(self.options.allow_errors), Runner(work, self.on_progress)
+        try:
+            with self.runner:
+                shards, summary = self._read_and_write(sources, excluded)
+        except UserError:
+            (work / _UNPACKED).remove()  # A rerun unpacks archives again in any case.
+            if not self.runner.has_work_to_keep:
+                work.remove()
+            raise
+        check_owner(self.out, self.owner)
+        (work / TOKENIZER).copy_to(self.out / TOKENIZER)
+        summary |= {"request": asked, "sources": [name for name, _ in sources]}
+        manifest = Manifest(
+            self.tokenizer_name, fingerprint(tokenizer), self.taxonomy.acts, shards, summary
+        )
+        manifest.write(self.out)
+        return manifest
 
-    def select(
-        self, inputs: list[Input], to_exclude: list[Input]
-    ) -> tuple[Array, Array, dict[Location, int]]:
-        """Each dialog's split and reason to be dropped, and the parts with their dialog counts."""
-        excluded = [np.empty(0, np.uint64)]
-        for part in self._tokenise(to_exclude, None, " what to exclude"):
-            excluded.append(read_part(part, ["key"])["key"].to_numpy())
-        self.messages.clear()
-        parts = self._tokenise(inputs, self.taxonomy, "")
+    @property
+    def tokenizer_name(self) -> str:
+        return self.options.tokenizer or DEFAULT_TOKENIZER
+
+    def _read_and_write(
+        self, sources: list[tuple[str, list[File]]], excluded: list[list[File]]
+    ) -> tuple[list[ShardFile], dict[str, Any]]:
+        by_source = [
+            (name, self._recognise(files, self.options, f"source-{number}"))
+            for number, (name, files) in enumerate(sources)
+        ]
+        inputs = [input for _, found in by_source for input in found]
+        excluded_keys = self._keys_to_exclude(excluded)
+        parts = self._tokenise(inputs, self.options, self.log, is_excluded=False)
+
+        if not self.allow_unused_flags:
+            checks.check_flags_were_used(self.log, self.options)
+        checks.check_speakers(self.log, self.options)
+        names = {name: [input.file.name for input in found] for name, found in by_source}
+        report.check_spelling(names, self.log, self.tokenizer_name)
+        self.taxonomy = self.taxonomy.fitted([label for some in parts.values() for label in some])
         indexes = [read_part(part, selection.INDEX) for part in parts]
         if not any(map(len, indexes)):
             raise UserError(f"Found no dialogs in {inputs[0].file.name}: it has no text to read.")
@@ -133,11 +178,68 @@ class _Ingest:
             name: np.concatenate([batch[name].to_numpy() for batch in indexes])
             for name in selection.INDEX
         }
-        splits, reasons = selection.select(index, np.concatenate(excluded), self.options)
-        return splits, reasons, dict(zip(parts, map(len, indexes)))
+        splits, reasons = selection.select(index, excluded_keys, self.options)
 
-    def write(
-        self, parts: dict[Location, int], splits: Array, reasons: Array, out: Location
+        # Earlier shards go only now that the new input is known to be sound.
+        check_owner(self.out, self.owner)
+        folder.remove_shards(self.out, keep_new=(self.runner.work / "Writing").exists())
+        sizes = dict(zip(parts, map(len, indexes)))
+        shards, totals = self._write(parts, sizes, splits, reasons)
+        return shards, totals | self._account(inputs, reasons)
+
+    def _recognise(self, files: list[File], options: IngestOptions, name: str) -> list[Input]:
+        inputs: list[Input] = []
+        for at, packed in enumerate(files):
+            for file in unpack(packed, self.runner.work / _UNPACKED / f"{name}-{at}"):
+                if found := recognise(file, options):
+                    inputs.append(found)
+                else:
+                    self.passed_over.append(file.name)
+        if not inputs:
+            raise UserError(
+                f"Found no dialogs in {files[-1].name}"
+                f"{' or the files beside it' if files[1:] else ''}. Name one file to see why."
+            )
+        return inputs
+
+    def _keys_to_exclude(self, sources: list[list[File]]) -> Array:
+        columns = self.options.columns.model_copy(update={"acts": ""})
+        # A benchmark is in its publisher's format, whatever the sources' own is, and counts whole.
+        options = self.options.model_copy(update={"format": None, "where": [], "columns": columns})
+        inputs = [
+            input
+            for number, files in enumerate(sources)
+            for input in self._recognise(files, options, f"excluded-{number}")
+        ]
+        log = ReadLog(options.allow_errors)
+        parts = self._tokenise(inputs, options, log, is_excluded=True)
+        self.log.faults.add(*log.faults.found)
+        self.log.used_flags |= log.used_flags
+        keys = [read_part(part, ["key"])["key"].to_numpy() for part in parts]
+        return np.concatenate([np.empty(0, np.uint64), *keys])
+
+    def _tokenise(
+        self, inputs: list[Input], options: IngestOptions, log: ReadLog, is_excluded: bool
+    ) -> dict[Location, list[Label]]:
+        """The parts, each with the act names that its turns' numbers stand for."""
+        runner, what = self.runner, " what to exclude" if is_excluded else ""
+        jobs = [
+            Tokenise(pieces, options, runner.work / TOKENIZER)
+            for pieces in planning.plan(inputs, options, runner, f"Cutting{what}", log)
+        ]
+        parts, stage = {}, f"Tokenising{what}"
+        for number, result in enumerate(runner.run(stage, jobs)):
+            log.merge_json(result["log"])
+            for name, labels in result["parts"].items():
+                parts[runner.folder(stage, number) / name] = [Label(*label) for label in labels]
+        return parts
+
+    def _write(
+        self,
+        parts: dict[Location, list[Label]],
+        sizes: dict[Location, int],
+        splits: Array,
+        reasons: Array,
     ) -> tuple[list[ShardFile], dict[str, Any]]:
         jobs: list[WriteShard] = []
         tokenizer = self.runner.work / TOKENIZER if self.options.write_dropped else None
@@ -146,11 +248,19 @@ class _Ingest:
             common = self.runner.work / "common-trigrams"
             common.write(common_trigrams((read_part(part, ["turns"]) for part in parts), above))
         for group in planning.pack(((p, p.info().size) for p in parts), 2 * planning.JOB_BYTES):
-            rows = slice(end, end := end + sum(parts[part] for part in group))
+            rows = slice(end, end := end + sum(sizes[part] for part in group))
+            meanings = {part: list(map(self.taxonomy.meaning, parts[part])) for part in group}
             name = f"shard-{len(jobs):05}"
             jobs.append(
                 WriteShard(
-                    group, splits[rows], reasons[rows], len(acts), out, name, tokenizer, common
+                    meanings,
+                    splits[rows],
+                    reasons[rows],
+                    len(acts),
+                    self.out,
+                    name,
+                    tokenizer,
+                    common,
                 )
             )
         results = [result for result in self.runner.run("Writing", jobs) if result["file"]]
@@ -167,70 +277,31 @@ class _Ingest:
         shards = [ShardFile(**result["file"]) for result in results]
         return shards, {"splits": by_split, "acts": histogram, "grounding": notes}
 
-    def account(self, inputs: list[Input], reasons: Array) -> dict[str, Any]:
-        malformed = {"malformed": len(self.faults.found)} if self.faults.found else {}
-        formats = [input.format for input in inputs if input.format]
+    def _account(self, inputs: list[Input], reasons: Array) -> dict[str, Any]:
+        faults = self.log.faults.found
+        formats = {input.file.name: input.format_name for input in inputs}
+        notes = {input.format.note for input in inputs if input.format and input.format.note}
         return {
-            "dropped": selection.count_dropped(reasons) | malformed,
-            "messages": dict(self.messages),
+            "dropped": selection.count_dropped(reasons)
+            | ({"malformed": len(faults)} if faults else {}),
+            "messages": dict(self.log.messages),
             "formats": dict(Counter(input.format_name for input in inputs)),
+            "reading": report.describe_reading(formats, self.log, self.options.mask_contacts),
             "passed_over": self.passed_over,
-            "malformed": self.faults.found[:_LISTED],
-            "notes": sorted({format.note for format in formats if format.note}),
+            "malformed": faults[:_LISTED],
+            "notes": sorted(notes),
         }
 
-    def _tokenise(
-        self, inputs: list[Input], taxonomy: Taxonomy | None, what: str
-    ) -> list[Location]:
-        runner, stage = self.runner, f"Tokenising{what}"
-        jobs = [
-            Tokenise(pieces, self.options, taxonomy, runner.work / TOKENIZER)
-            for pieces in planning.plan(inputs, self.options, runner, f"Cutting{what}", self.faults)
-        ]
-        parts = []
-        for number, result in enumerate(runner.run(stage, jobs)):
-            self.faults.add(*result["faults"])
-            self.messages.update(result["messages"])
-            parts += [runner.folder(stage, number) / name for name in result["parts"]]
-        return parts
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike | Location)
 
 
-def _finished(out: Location, asked: request.Request) -> Manifest:
-    manifest = Manifest.read(out)
-    if difference := request.difference(manifest.report["request"], asked):
-        raise UserError(
-            f"{out} holds shards of other input: {difference}. Choose another --out, or replace "
-            "them with `actwise ingest --overwrite`."
-        )
-    for file in manifest.files:
-        if (out / file.name).info().size != file.size:
-            raise UserError(
-                f"{out / file.name} is missing or cut short. Make the shards again with "
-                "`actwise ingest --overwrite`."
-            )
-    (out / WORK).remove()
-    return manifest
-
-
-def _check_free(out: Location) -> None:
-    if out.info().is_file:
-        raise UserError(f"{out} is a file. --out takes a new or empty folder.")
-    names = [child.name for child in out.children()]
-    if names and WORK not in names and MANIFEST not in names:
-        raise UserError(
-            f"{out} holds other files, such as {names[0]}. Choose a new or empty folder."
-        )
-    if MANIFEST in names:
-        Manifest.read(out)
-
-
-def _clear(out: Location, work: Location) -> None:
-    """Earlier shards go only once the new input is known to be sound, and their manifest first."""
-    (out / MANIFEST).remove()
-    if not (work / "Writing").exists():
-        for child in out.children():
-            if _OURS.fullmatch(child.name):
-                child.remove()
+def _name(source: Source, number: int) -> str:
+    """The source as shown to the user, without credentials."""
+    if not _is_path(source):
+        return f"dataset-{number}"
+    return str(Location.of(str(source))) if "://" in str(source) else str(source)
 
 
 def _flat(sources: list[list[File]]) -> list[File]:

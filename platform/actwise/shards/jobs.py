@@ -28,6 +28,8 @@ class Runner(contextlib.ExitStack):
     def __init__(self, work: Location, on_progress: OnProgress | None) -> None:
         super().__init__()
         self.work, self.on_progress = work, on_progress or (lambda stage, done, total: None)
+        self.has_work_to_keep = False
+        """Whether a stage had several jobs, whose results would spare a rerun its time."""
 
     def folder(self, stage: str, job: int) -> Location:
         return self.work / stage / str(job)
@@ -37,6 +39,7 @@ class Runner(contextlib.ExitStack):
         folders = [self.folder(stage, number) for number in range(len(jobs))]
         is_done = [(folder / _DONE).exists() for folder in folders]
         waiting = [(job, folder) for job, folder, done in zip(jobs, folders, is_done) if not done]
+        self.has_work_to_keep |= len(jobs) > 1 or (ray_is_next and bool(jobs))
         if len(waiting) > 1:
             errors = self._on_ray(waiting)
         else:

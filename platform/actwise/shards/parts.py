@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import string
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus import cleaning, filters, limits, turns
-from actwise.corpus.acts import Taxonomy
-from actwise.corpus.block import Array, Block, flags, hash_all, hashes, joined, offsets
-from actwise.corpus.dialog import Faults
+from actwise.corpus import limits, turns
+from actwise.corpus.acts import Label, Taxonomy
+from actwise.corpus.block import Array, Block, distinct, flags, hash_all, hashes, joined, offsets
+from actwise.corpus.log import ReadLog
 from actwise.corpus.records import Piece
-from actwise.corpus.tables import TablePiece
+from actwise.corpus.tables.pieces import TablePiece
+from actwise.corpus.text import cleaning, filters
 from actwise.shards.encoder import Encoder
 from actwise.shards.format import to_bytes
+from actwise.shards.labels import find_labels
 from actwise.shards.options import IngestOptions
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
@@ -33,42 +34,40 @@ _SPACE = string.whitespace.encode()
 
 @dataclass(frozen=True)
 class Tokenise:
-    """A job. It writes parts named after itself, and returns their names and its counts."""
+    """A job. It writes parts, and returns its log and each part's labels by the part's name."""
 
     pieces: Sequence[Piece | TablePiece]
     options: IngestOptions
-    taxonomy: Taxonomy | None
-    """None for a source to exclude, whose labels do not matter."""
     tokenizer: Location
 
     def __call__(self, target: Location) -> dict[str, Any]:
-        faults, counts = Faults(self.options.allow_errors), Counter[str]()
-        blocks = (block for piece in self.pieces for block in piece.blocks(self.options, faults))
-        parts: list[str] = []
+        log = ReadLog(self.options.allow_errors)
+        blocks = (block for piece in self.pieces for block in piece.blocks(self.options, log))
+        parts: dict[str, list[Label]] = {}
         for block in joined(blocks):
-            parts.append(f"{len(parts)}.arrow")
-            (target / parts[-1]).write(to_bytes(self._part(block, faults, counts)))
-        return {"parts": parts, "faults": faults.found, "messages": counts}
+            name = f"{len(parts)}.arrow"
+            part, parts[name] = self._part(block, log)
+            (target / name).write(to_bytes(part))
+        return {"parts": parts, "log": log.to_json()}
 
-    def _part(self, block: Block, faults: Faults, counts: Counter[str]) -> pa.RecordBatch:
-        counts["read"] += len(block.messages)
-        block, spoken, tokens = self._turns(block, counts)
-        counts["merged"] += len(block.messages) - len(spoken.owners)
+    def _part(self, block: Block, log: ReadLog) -> tuple[pa.RecordBatch, list[Label]]:
+        block = turns.speech(block, self.options, log)
+        spoken = turns.merge(block)
+        if (is_too_long := _past_limits(block, spoken, log)).any():
+            block = block.keeping(~is_too_long[block.owners])
+            spoken = turns.merge(block)
+        block, spoken, tokens = self._encode(block, spoken, log)
+        log.messages["merged"] += len(block.messages) - len(spoken.owners)
+        self._log_tokens(block, spoken, tokens, log)
         if self.options.reply_filters or self.options.block:
             fit = ~filters.unfit_replies(spoken, self.options)
             spoken = dataclasses.replace(spoken, is_reply=spoken.is_reply & fit)
-        acts = (
-            self.taxonomy.label(block, spoken)
-            if self.taxonomy
-            else pa.repeat(pa.scalar([], pa.list_(pa.uint16())), len(tokens))
-        )
-        is_labeled = pc.list_value_length(acts).to_numpy() > 0
+        labels, acts = find_labels(block, spoken)
+        is_labeled = self._is_labeled(labels, acts)
         reasons = np.zeros(len(spoken.sizes), np.uint8)
         for reason, rejected in cleaning.rejections(spoken, self.options):
             reasons[rejected & (reasons == 0)] = REASONS.index(reason)
-        for dialog in np.flatnonzero(spoken.sizes > limits.TURNS).tolist():
-            faults.add(f"{block.place(dialog)}: it is over the limit of {limits.TURNS:,} turns")
-            reasons[dialog] = REASONS.index("malformed")
+        reasons[is_too_long] = REASONS.index("malformed")
         schema = _encoder(self.tokenizer).schema
         turn = pa.StructArray.from_arrays(
             [tokens, spoken.speaker, spoken.is_reply, acts],
@@ -77,7 +76,7 @@ class Tokenise:
         transcripts = turns.transcripts(spoken)
         # Copies of a corpus differ in letter case and spacing, and must still be kept apart.
         keys = hash_all(text.translate(_LOWER, _SPACE) for text in transcripts)
-        return pa.record_batch(
+        part = pa.record_batch(
             {
                 "key": keys,
                 "split": block.dialogs["split"],
@@ -92,6 +91,30 @@ class Tokenise:
                 "line": block.dialogs["line"],
             }
         )
+        return part, labels
+
+    def _is_labeled(self, labels: list[Label], acts: pa.ListArray) -> Array:
+        """For choosing among copies and for holding out. Shards count by the final acts."""
+        taxonomy = _default_taxonomy()
+        has_meaning = [taxonomy.indices(label.name, label.corpus) != [] for label in labels]
+        turn = pc.list_parent_indices(acts).to_numpy()
+        is_meant = np.array(has_meaning, bool)[acts.flatten().to_numpy()]
+        return np.bincount(turn[is_meant], minlength=len(acts)) > 0
+
+    def _log_tokens(
+        self, block: Block, spoken: turns.Turns, tokens: pa.ListArray, log: ReadLog
+    ) -> None:
+        names, file_of_dialog = distinct(block.dialogs["file"])
+        file_of_turn, ends = file_of_dialog[spoken.owners], tokens.offsets.to_numpy()[1:]
+        lengths = pc.list_value_length(tokens).to_numpy()
+        totals = np.bincount(file_of_turn, lengths, len(names)).astype(np.int64)
+        unknown = np.zeros_like(totals)
+        if (unknown_id := _encoder(self.tokenizer).unknown_id) is not None:
+            positions = np.flatnonzero(tokens.values.to_numpy() == unknown_id)
+            turn = np.searchsorted(ends, positions, side="right")
+            unknown = np.bincount(file_of_turn[turn], minlength=len(names))
+        for name, total, count in zip(names, totals.tolist(), unknown.tolist()):
+            log.file(name).count(tokens=total, unknown=count)
 
     def _notes(self, block: Block, spoken: turns.Turns) -> pa.ListArray:
         encoder, column = _encoder(self.tokenizer), block.messages["notes"]
@@ -107,27 +130,42 @@ class Tokenise:
             offsets(np.bincount(dialog, minlength=len(spoken.sizes))), notes
         )
 
-    def _turns(self, block: Block, counts: Counter[str]) -> tuple[Block, turns.Turns, pa.ListArray]:
-        assistants = turns.assistant_names(self.options.assistant)
-        block, left_out = turns.speech(block, assistants)
-        counts.update(left_out)
-        if self.options.mask_contacts:
-            block = cleaning.mask_contacts(block)
+    def _encode(
+        self, block: Block, spoken: turns.Turns, log: ReadLog
+    ) -> tuple[Block, turns.Turns, pa.ListArray]:
         while True:
-            spoken = turns.merge(block, assistants)
             tokens = _encoder(self.tokenizer).encode(spoken.text)
             # Some text, such as a zero-width space, gives no token. Its neighbours may then merge.
             has_tokens = pc.list_value_length(tokens).to_numpy()[spoken.of_message] > 0
             if has_tokens.all():
                 return block, spoken, tokens
-            counts["empty"] += int((~has_tokens).sum())
+            log.messages["empty"] += int((~has_tokens).sum())
             block = block.keeping(has_tokens)
+            spoken = turns.merge(block)
+
+
+def _past_limits(block: Block, spoken: turns.Turns, log: ReadLog) -> Array:
+    """Which dialogs are too long to store or to tokenise. Each counts as malformed."""
+    is_long = pc.binary_length(spoken.text).to_numpy() > limits.TURN_BYTES
+    notes = block.messages["notes"]
+    is_long_note = pc.binary_length(notes.flatten().field("text")).to_numpy() > limits.TURN_BYTES
+    is_long[spoken.of_message[pc.list_parent_indices(notes).to_numpy()[is_long_note]]] = True
+    has_many_turns = spoken.sizes > limits.TURNS
+    is_past: Array = has_many_turns | (spoken.count(is_long) > 0)
+    for dialog in np.flatnonzero(is_past).tolist():
+        limit = f"{limits.TURN_BYTES // limits.MIB} MiB for one turn"
+        limit = f"{limits.TURNS:,} turns" if has_many_turns[dialog] else limit
+        log.faults.add(f"{block.place(dialog)}: it is over the limit of {limit}")
+    return is_past
 
 
 def _groups(threads: pa.Array, keys: Array) -> Array:
     if threads.null_count == len(threads):
         return keys
     return np.where(flags(threads.is_null()), keys, hashes(threads.fill_null("")))
+
+
+_default_taxonomy = functools.cache(Taxonomy.load)
 
 
 @functools.lru_cache(maxsize=1)

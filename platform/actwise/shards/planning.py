@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from actwise.corpus import limits, records, tables
-from actwise.corpus.dialog import Faults
+from actwise.corpus import limits, records
+from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Piece, Span
-from actwise.corpus.tables import TablePiece
+from actwise.corpus.tables.pieces import TablePiece, scatter
 from actwise.shards.jobs import Result, Runner
 from actwise.storage import Location
 
@@ -29,16 +29,16 @@ class _Cut:
     size: int
 
     def __call__(self, target: Location) -> Result:
-        faults = Faults(self.options.allow_errors)
+        log = ReadLog(self.options.allow_errors)
         if self.inputs[0].format:
             spans = records.cut(self.inputs[0], self.options, self.size, target)
         else:
-            spans = tables.scatter(self.inputs, self.options, faults, self.size, target)
-        return {"spans": spans, "faults": faults.found}
+            spans = scatter(self.inputs, self.options, log, self.size, target)
+        return {"spans": spans, "log": log.to_json()}
 
 
 def plan(
-    inputs: Sequence[Input], options: CorpusOptions, runner: Runner, stage: str, faults: Faults
+    inputs: Sequence[Input], options: CorpusOptions, runner: Runner, stage: str, log: ReadLog
 ) -> list[list[Piece | TablePiece]]:
     units = [(unit, sum(map(_size, unit))) for unit in _units(inputs)]
     to_cut = [unit for unit, size in units if _needs_cutting(unit, size)]
@@ -50,7 +50,7 @@ def plan(
             pieces.append((_piece(unit), size))
             continue
         number, cut = next(cuts)
-        faults.add(*cut["faults"])
+        log.merge_json(cut["log"])
         spans = (Span(*span) for span in cut["spans"])
         pieces += [(_piece(unit, runner.folder(stage, number), span), span.size) for span in spans]
     return list(pack(pieces, JOB_BYTES))

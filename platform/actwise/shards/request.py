@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from actwise.corpus.acts import Taxonomy
 from actwise.corpus.files import File
 from actwise.corpus.sources import stamp
 from actwise.settings import flatten
-from actwise.shards.format import checksum
+from actwise.shards.format import Manifest, checksum
 from actwise.shards.options import DEFAULT_TOKENIZER, IngestOptions
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
 
@@ -21,25 +20,44 @@ Request = dict[str, Any]
 
 
 def describe(
-    files: Sequence[File], excluded: Sequence[File], options: IngestOptions, taxonomy: Taxonomy
+    files: Sequence[File],
+    excluded: Sequence[File],
+    options: IngestOptions,
+    taxonomy: Taxonomy,
+    known_acts: Sequence[str] | None,
 ) -> Request:
     """Files count by content and by their path within the source, so a source may move."""
     settings = options.model_dump(include=set(IngestOptions.model_fields) - {"allow_errors"})
     tokenizer = options.tokenizer or DEFAULT_TOKENIZER
     if Path(tokenizer).expanduser().is_dir():
         tokenizer = f"a folder's, {fingerprint(load_tokenizer(tokenizer))}"
-    acts = options.acts and digest(dataclasses.asdict(taxonomy))
+    mappings = {
+        "acts": [act.lower() for act in taxonomy.acts],
+        "mapping": taxonomy.mapping,
+        "corpora": taxonomy.corpora,
+        "default_corpus": taxonomy.default_corpus,
+    }
+    acts = options.acts and digest(mappings)
     settings |= {"tokenizer": tokenizer, "acts": acts, "exclude": _stamps(excluded)}
-    return {"options": flatten(settings), "files": _stamps(files)}
+    known = None if known_acts is None else list(known_acts)
+    return {"options": flatten(settings), "files": _stamps(files), "known_acts": known}
 
 
 def digest(value: Any) -> str:
     return checksum(json.dumps(value).encode())[:16]
 
 
-def difference(before: Request, now: Request) -> str | None:
+def difference(manifest: Manifest, now: Request) -> str | None:
+    """How a request differs from the one that made the shards, if it does."""
+    before = manifest.report["request"]
+    if now["known_acts"] is None and before.get("known_acts") is not None:
+        return "their acts are a model's"
+    if now["known_acts"] not in (None, manifest.acts):
+        return "their acts are not the model's"
+    # An option that did not exist when the shards were made had its default.
+    earlier_options = flatten(IngestOptions().model_dump()) | before["options"]
     for name, value in now["options"].items():
-        if (earlier := before["options"].get(name)) != value:
+        if (earlier := earlier_options.get(name)) != value:
             is_opaque = name in ("acts", "exclude")
             return f"--{name} differs" if is_opaque else f"--{name} was {earlier!r}, not {value!r}"
     if before["files"] == now["files"]:

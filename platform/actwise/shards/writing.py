@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +15,20 @@ import pyarrow.compute as pc
 from actwise.corpus.block import Array
 from actwise.corpus.dialog import NOTES
 from actwise.shards.blandness import without_bland_replies
+from actwise.shards.folder import DROPPED
 from actwise.shards.format import SPLITS, ShardFile, checksum, schema, to_bytes
+from actwise.shards.labels import with_acts
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.storage import Location
-
-DROPPED = "dropped"
 
 
 @dataclass(frozen=True)
 class WriteShard:
     """A job. It returns the shard's entry for the manifest, and its counts."""
 
-    parts: Sequence[Location]
+    parts: Mapping[Location, Sequence[Sequence[int]]]
+    """Each part, with the acts that each of its labels means."""
     splits: Array
     reasons: Array
     acts: int
@@ -39,7 +40,9 @@ class WriteShard:
     """The corpus's common trigrams, if bland replies are not to be learned."""
 
     def __call__(self, target: Location) -> dict[str, Any]:
-        dialogs = pa.concat_batches([read_part(part) for part in self.parts])
+        dialogs = pa.concat_batches(
+            [with_acts(read_part(part), meanings) for part, meanings in self.parts.items()]
+        )
         dialogs = dialogs.set_column(1, "split", pa.array(self.splits))
         if self.decode_with and self.reasons.any():
             self._write_dropped(dialogs.filter(self.reasons > 0), self.decode_with)

@@ -79,20 +79,30 @@ def _by_dialog(content: bytes) -> dict[str, msgspec.Raw]:
 
 @reader("convlab", keys="dataset data_split turns speaker utterance")
 def convlab(record: Any, origin: Origin) -> Dialog:
-    corpus = re.sub(r"(?<=multiwoz)\d+|(?<=sgd)\d|(?<=dstc)\d", "", record["dataset"])
+    corpus = re.sub(r"(?<=multiwoz)\d+|(?<=sgd)\d|(?<=dstc)\d|(?<=^tm)\d", "", record["dataset"])
+    if corpus == "crosswoz":  # Its acts are named as MultiWOZ's are.
+        corpus = "multiwoz"
     messages = [
         Message(
             f"peer {turn['speaker']}" if corpus == "dailydialog" else _role(turn["speaker"]),
             turn["utterance"],
             [
-                f"{act['domain']}-{act['intent']}" if corpus == "multiwoz" else act["intent"]
+                _domain_and_act(act) if corpus == "multiwoz" else act["intent"]
                 for acts in turn.get("dialogue_acts", {}).values()
                 for act in acts
+                if corpus != "tm"  # Taskmaster has no act labels: these only carry slot spans.
             ],
         )
         for turn in record["turns"]
     ]
     return Dialog(messages, record["data_split"], mapping=corpus)
+
+
+def _domain_and_act(act: dict[str, str]) -> str:
+    """CrossWOZ writes a greeting as the intent `General` in the domain `greet`."""
+    if act["intent"].lower() == "general":
+        return f"general-{act['domain']}"
+    return f"{act['domain']}-{act['intent']}"
 
 
 @reader("simjoint", keys="turns user_utterance", mapping="simjoint")

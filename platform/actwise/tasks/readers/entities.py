@@ -7,8 +7,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from actwise.corpus import columns
 from actwise.corpus.files import NOT_UTF8, File
+from actwise.corpus.speakers import plain_name
+from actwise.corpus.tables import columns
 from actwise.errors import UserError
 from actwise.tasks.domain import Entity
 from actwise.tasks.files import content, document, named
@@ -44,9 +45,9 @@ def read_entities(
 
 def _entity(row: Mapping[str, Any], slots: Sequence[str]) -> Entity:
     """`Price Range` is the column of the slot `pricerange`."""
-    spelt = {columns.plain(slot): slot for slot in slots}
+    spelt = {plain_name(slot): slot for slot in slots}
     return {
-        spelt.get(columns.plain(column), as_name(column)): str(value).strip()
+        spelt.get(plain_name(column), as_name(column)): str(value).strip()
         for column, value in row.items()
         if as_name(column) and isinstance(value, str | int | float) and str(value).strip()
     }
@@ -58,9 +59,9 @@ def _rows(file: File, slots: Sequence[str], encoding: str) -> list[dict[str, str
         text = content(file, encoding).decode()
     except UnicodeError:
         raise UserError(f"{file.name}: {NOT_UTF8}.") from None
-    wanted = set(map(columns.plain, slots))
+    wanted = set(map(plain_name, slots))
     mark, header = max(
-        columns.first_rows(text), key=lambda row: len(wanted & set(map(columns.plain, row[1])))
+        columns.first_rows(text), key=lambda row: len(wanted & set(map(plain_name, row[1])))
     )
     reader = csv.reader(
         io.StringIO(text, newline=None), delimiter=mark, skipinitialspace=True, strict=True

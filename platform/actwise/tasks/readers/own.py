@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 import msgspec
 import pyarrow as pa
 
-from actwise.corpus import cleaning, rows, tables, turns
-from actwise.corpus.dialog import Faults, Malformed, split_code
+from actwise.corpus import checks, turns
+from actwise.corpus.block import Block
+from actwise.corpus.dialog import Malformed
 from actwise.corpus.files import File
-from actwise.corpus.formats import Origin
+from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
-from actwise.corpus.recognition import Input, recognise
+from actwise.corpus.recognition import recognise
 from actwise.corpus.records import Piece
+from actwise.corpus.speakers import ASSISTANT, PEER
+from actwise.corpus.tables.pieces import TablePiece
+from actwise.corpus.text.cleaning import masked
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
 from actwise.tasks.dialogs import DONT_CARE, Act, Exchange, State, TaskDialog
@@ -29,9 +33,10 @@ _NO_DOMAIN = ""
 
 
 class _Said(NamedTuple):
-    speaker: str
+    side: int
     text: str
     acts: list[str]
+    learn: bool
     state: State | None
 
 
@@ -81,18 +86,23 @@ def _domain(
 
 def read_dialogs(files: Sequence[File], options: CorpusOptions) -> list[TaskDialog]:
     """Their replies are not delexicalised yet."""
-    faults = Faults(options.allow_errors)
+    log = ReadLog(options.allow_errors)
     found: dict[str, TaskDialog] = {}
     for input in filter(None, (recognise(file, options) for file in files)):
-        if input.format_name not in ("table", "messages"):
-            raise UserError(
-                f"{input.file.name} is in the {input.format_name} format. --task own reads chat "
-                "messages, or a table of turns."
-            )
-        for name, split, said in (_records if input.format else _table)(input, options, faults):
-            name = f"{input.file.within}:{name}:{len(found)}" if name in found else name
-            if exchanges := _exchanges(said, options):
-                found[name] = TaskDialog(name, exchanges, SPLITS[split])
+        piece = Piece(input) if input.format else TablePiece([input])
+        for block in piece.blocks(options, log):
+            if block.dialogs["thread"].null_count < len(block.sizes):
+                raise UserError(
+                    f"{input.file.name} is a reply tree. --task own needs a dialog column."
+                )
+            for dialog in _dialogs(turns.speech(block, options, log), options, log):
+                if dialog.id in found:
+                    dialog.id = f"{input.file.within}:{dialog.id}:{len(found)}"
+                if options.mask_contacts:  # A chat's id is often the customer's number.
+                    dialog.id = _unique(_masked(dialog.id), found)
+                found[dialog.id] = dialog
+    checks.check_flags_were_used(log, options)
+    checks.check_speakers(log, options)
     if not found:
         raise UserError("--data holds no dialog in which an assistant answers a user.")
     return list(found.values())
@@ -112,70 +122,38 @@ def _slots(dialogs: Sequence[TaskDialog]) -> dict[str, list[str]]:
     return {domain: sorted(slots[domain]) for domain in sorted(slots)}
 
 
-class _Message(msgspec.Struct):
-    role: str
-    content: str | None
-    acts: str | list[str] | None = None
-    state: Any = None
-
-
-class _Chat(msgspec.Struct):
-    messages: list[_Message]
-    id: str | int | None = None
-    split: str | None = None
-
-
-def _records(
-    input: Input, options: CorpusOptions, faults: Faults
-) -> Iterator[tuple[str, int, list[_Said]]]:
-    def parse(record: Any, origin: Origin) -> tuple[str, int, list[_Said]]:
-        is_row = input.layout == "parquet"
-        chat = msgspec.convert(record, _Chat) if is_row else msgspec.json.decode(record, type=_Chat)
-        said = [
-            _Said(m.role, m.content or "", _acts(m.acts), _state(m.state)) for m in chat.messages
-        ]
-        split = split_code(chat.split) if chat.split else input.file.split
-        return str(origin.line if chat.id is None else chat.id), split, said
-
-    return (parsed for _, parsed in Piece(input).parsed(parse, options, faults))
-
-
-def _table(
-    input: Input, options: CorpusOptions, faults: Faults
-) -> Iterator[tuple[str, int, list[_Said]]]:
-    if not (batches := list(rows.read(input, options, faults))):
-        return
-    table = pa.concat_batches(batches)
-    if "dialog" not in table.schema.names:
-        raise UserError(f"{input.file.name} is a reply tree. --task own needs a dialog column.")
-    order, sizes, _ = tables.in_spoken_order(table, input.file.name)
-    table = table.set_column(
-        table.schema.get_field_index("speaker"), "speaker", tables.with_assistant(table["speaker"])
-    )
-    spoken = iter(table.take(order).to_pylist())
-    for size in sizes.tolist():
-        said, run = [], list(itertools.islice(spoken, size))
-        for row in run:
+def _dialogs(block: Block, options: CorpusOptions, log: ReadLog) -> Iterator[TaskDialog]:
+    messages = iter(block.messages.select(["side", "text", "acts", "learn", "state"]).to_pylist())
+    for at, (dialog, size) in enumerate(zip(block.dialogs.to_pylist(), block.sizes.tolist())):
+        said = []
+        for message in itertools.islice(messages, size):
             try:
-                state = _state(row.get("state") or None)
-                said.append(_Said(row["speaker"], row["text"], _acts(row.get("acts")), state))
+                state = _state(message["state"], options.mask_contacts)
             except ValueError as error:
-                faults.add(f"{Piece(input).place(row['line'])}: {error}")
-        yield run[0]["dialog"], run[0]["split"], said
+                log.faults.add(f"{block.place(at)}: {error}")
+                continue
+            acts = [name.strip().lower() for name in message["acts"] or () if name]
+            said.append(_Said(message["side"], message["text"], acts, message["learn"], state))
+        if exchanges := _exchanges(said):
+            name = dialog["id"] or str(dialog["line"])
+            yield TaskDialog(name, exchanges, SPLITS[dialog["split"]])
 
 
-def _acts(given: str | list[str] | None) -> list[str]:
-    names = re.split("[,;|]", given) if isinstance(given, str) else given or []
-    return [name for act in names if (name := act.strip("[]'\" ").lower())]
+def _masked(text: str) -> str:
+    return str(masked(pa.array([text]))[0])
 
 
-def _state(given: Any) -> State | None:
-    """From an object, its JSON text, or `slot=value; domain.slot=value`."""
-    if given is None:
+def _unique(name: str, taken: Mapping[str, TaskDialog]) -> str:
+    return f"{name}:{len(taken)}" if name in taken else name
+
+
+def _state(given: Any, mask_contacts: bool) -> State | None:
+    """From JSON text, or from `slot=value; domain.slot=value`."""
+    if not given:
         return None
-    if isinstance(given, str) and given.lstrip().startswith("{"):
+    if given.lstrip().startswith("{"):
         given = msgspec.json.decode(given)
-    elif isinstance(given, str):
+    else:
         pairs = [re.split("[=:]", pair, maxsplit=1) for pair in given.split(";") if pair.strip()]
         given = dict(pairs) if all(len(pair) == 2 for pair in pairs) else None
     if not isinstance(given, dict):
@@ -187,34 +165,26 @@ def _state(given: Any) -> State | None:
         for slot, value in wanted.items():
             if isinstance(value, dict | list):
                 raise Malformed(f"the value of the slot {slot[:40]!r} is not text or a number")
-            if value is not None and (text := tidy(str(value))):
+            text = "" if value is None else str(value)
+            if text := tidy(_masked(text) if mask_contacts else text):
                 text = DONT_CARE if squash(text) == DONT_CARE else text
                 state.setdefault(as_name(domain), {})[as_name(slot)] = text
     return {domain: dict(sorted(state[domain].items())) for domain in sorted(state)}
 
 
-def _exchanges(said: Sequence[_Said], options: CorpusOptions) -> list[Exchange]:
-    """In a dialog with any state, a turn without one keeps the state of the turn before."""
-    assistants = turns.assistant_names(options.assistant)
-    speech = [
-        message._replace(speaker=name)
-        for message in said
-        if message.text.strip()
-        and (
-            (name := message.speaker.strip().lower()) in assistants or name not in turns.NOT_SPEECH
-        )
-    ]
-    if not any(message.speaker in assistants for message in speech):
-        named_user = any(message.speaker in turns.USERS for message in speech)
-        assistants = frozenset(m.speaker for m in speech if named_user) - turns.USERS
-    state: State | None = {} if any(message.state is not None for message in speech) else None
+def _exchanges(said: Sequence[_Said]) -> list[Exchange]:
+    """In a dialog with any state, a turn without one keeps the state of the turn before.
+
+    Every exchange's reply is learnt, so a reply with weight 0 is left out.
+    """
+    kept = [m for m in said if m.side != PEER and (m.learn or m.side != ASSISTANT)]
+    state: State | None = {} if any(message.state is not None for message in kept) else None
     exchanges, user = [], ""
-    for answers, group in itertools.groupby(speech, lambda message: message.speaker in assistants):
+    for side, group in itertools.groupby(kept, lambda message: message.side):
         run = list(group)
         text = " ".join(message.text for message in run)
-        text = cleaning.masked(pa.array([text]))[0].as_py() if options.mask_contacts else text
         state = next((m.state for m in reversed(run) if m.state is not None), state)
-        if answers and user:
+        if side == ASSISTANT and user:
             labels = list(dict.fromkeys(act for message in run for act in message.acts))
             acts = [Act("", as_name(label), []) for label in labels if as_name(label)]
             exchanges.append(Exchange(tidy(user), text, state, acts, labels, said=(user, text)))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus.block import Array, Block, flags
+from actwise.corpus.block import Array, flags
 from actwise.corpus.options import CorpusOptions
-from actwise.corpus.turns import Turns
+
+if TYPE_CHECKING:
+    from actwise.corpus.turns import Turns
 
 URL = r"(?i)\b(https?://|ftp://|www\.)\S"
 _EMAIL = r"[\pL\pN._%+'-]+@[\pL\pN-]+(\.[\pL\pN-]+)+"
@@ -28,11 +31,6 @@ _PHONE = (
 def masked(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(text, _EMAIL, "[email]")
     return pc.replace_substring_regex(text, _PHONE, "[phone]")
-
-
-def mask_contacts(block: Block) -> Block:
-    text = masked(block.messages["text"])
-    return Block(block.dialogs, block.sizes, block.messages.set_column(1, "text", text))
 
 
 def rejections(turns: Turns, options: CorpusOptions) -> Iterator[tuple[str, Array]]:

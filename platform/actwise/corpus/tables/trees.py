@@ -11,26 +11,23 @@ import pyarrow.compute as pc
 from actwise.corpus import limits
 from actwise.corpus.block import Array, flags
 from actwise.corpus.dialog import Faults
+from actwise.corpus.options import CorpusOptions
+from actwise.corpus.speakers import PRIVATE_NOTE, Role, Speakers
+from actwise.corpus.turns import DELETED
 
 SHARED_CONTEXT = 32
 """How many messages above a fork a branch repeats. Without a bound, output grows quadratically."""
-_DELETED = pa.array(["[deleted]", "[removed]"])
+_ROLE_SHARE = 0.1
+"""If fewer of a tree's messages are by `user`, `bot` and the like, those are just account names."""
 
 
-def links(table: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
-    """Each row's id and its parent's, without the prefix that Reddit gives a comment's id."""
-    own, parent = (
-        pc.if_else(pc.starts_with(ids, "t1_"), pc.binary_replace_slice(ids, 0, 3, ""), ids)
-        for ids in (table["id"], table["parent"])
-    )
-    return own, parent
-
-
-def speakers(table: pa.RecordBatch) -> pa.Array:
-    if "inbound" not in table.schema.names:
-        return table["speaker"]
-    is_company = pc.is_in(pc.utf8_lower(table["inbound"]), pa.array(["false", "0", "no"]))
-    return pc.if_else(is_company, "assistant", table["speaker"])
+def without_chance_roles(authors: pa.Array, options: CorpusOptions) -> pa.Array:
+    roles = Speakers(authors, options).roles
+    is_usual = ~np.isin(roles, [Role.UNKNOWN, Role.NAMED_ASSISTANT, Role.NAMED_USER])
+    if is_usual.mean() >= _ROLE_SHARE:
+        return authors
+    is_account = is_usual & flags(pc.not_equal(authors, PRIVATE_NOTE))
+    return pc.if_else(is_account, pc.binary_join_element_wise(authors, " (account)", ""), authors)
 
 
 def parent_rows(ids: Array, parents: Array) -> Array:
@@ -54,8 +51,8 @@ def branches(
     table: pa.RecordBatch, place: Callable[[int], str], faults: Faults
 ) -> tuple[Array, Array, Array, Array]:
     """The branches' rows in spoken order, their sizes, which rows to learn, and their roots."""
-    own, parents = links(table)
-    usable = ~flags(pc.is_in(table["text"], _DELETED))
+    own, parents = table["id"], table["parent"]
+    usable = ~flags(pc.is_in(table["text"], DELETED))
     parent = pc.index_in(parents, own).fill_null(-1).to_numpy()
     root = roots(parent)
     for row in np.unique(root[parent[root] >= 0]):

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, flags
-from actwise.corpus.cleaning import URL, with_repeats
 from actwise.corpus.options import CorpusOptions
+from actwise.corpus.text.cleaning import URL, with_repeats
 from actwise.corpus.turns import Turns
 
 _COMMONEST_WORDS = (

@@ -16,20 +16,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from actwise.corpus import columns, limits
+from actwise.corpus import limits
 from actwise.corpus.dialog import Faults
 from actwise.corpus.files import BOM, NOT_UTF8, File, count_lines
-from actwise.corpus.header import Cells, Header, Row
 from actwise.corpus.options import CorpusOptions
+from actwise.corpus.recognition import Input
+from actwise.corpus.tables.header import Header, Row, Rows
 from actwise.errors import UserError
 
 CHUNK_BYTES = 4 * limits.MIB
 
 
-def read(file: File, options: CorpusOptions, faults: Faults) -> Iterator[Cells]:
+def read(input: Input, options: CorpusOptions, faults: Faults) -> Iterator[Rows]:
+    file, delimiter = input.file, input.delimiter
     chunks = _chunks(file, options.encoding)
     line, head = next(chunks, (1, b""))
-    delimiter = columns.find_delimiter(head[: 2**16].decode(errors="replace"), options) or ","
 
     def strictly(first: int, chunk: bytes) -> Iterator[Row]:
         """The chunk's rows. A quoted field that runs on takes the next chunk with it."""
@@ -64,19 +65,23 @@ def read(file: File, options: CorpusOptions, faults: Faults) -> Iterator[Cells]:
 
     csv.field_size_limit(limits.RECORD_BYTES)
     rows = strictly(line, head)
-    header = Header.find(rows, file.name, options.columns)
-    yield from header.cells(rows, faults)
+    if input.column_names:
+        header = Header.of(file.name, list(input.column_names), options.columns)
+    else:
+        header = Header.find(rows, file.name, options.columns)
+    yield from header.runs(rows, faults)
     for line, chunk in chunks:
-        if cells := _quickly(line, chunk, header, delimiter, options.quotes):
-            yield cells
+        if run := _quickly(line, chunk, header, delimiter, options.quotes):
+            yield run
         else:
-            yield from header.cells(strictly(line, chunk), faults)
+            yield from header.runs(strictly(line, chunk), faults)
 
 
-def _quickly(line: int, chunk: bytes, header: Header, delimiter: str, quotes: bool) -> Cells | None:
+def _quickly(line: int, chunk: bytes, header: Header, delimiter: str, quotes: bool) -> Rows | None:
     """None unless the chunk is whole rows of the header's width, with every quote in its place."""
-    field = rf'"(?:[^"]|"")*"| *(?:[^ "{delimiter}\n][^{delimiter}\n]*)?'
-    regular = rf"\A(?:(?:{field})[{delimiter}\n])*\z"
+    mark = rf"\x{ord(delimiter):02x}"
+    field = rf'"(?:[^"]|"")*"| *(?:[^ "{mark}\n][^{mark}\n]*)?'
+    regular = rf"\A(?:(?:{field})[{mark}\n])*\z"
     if quotes and not pc.match_substring_regex(pa.scalar(chunk), regular).as_py():
         return None
     names = list(map(str, range(len(header.names))))
@@ -91,13 +96,18 @@ def _quickly(line: int, chunk: bytes, header: Header, delimiter: str, quotes: bo
         )
     except pa.ArrowInvalid:
         return None
-    cells = {role: table[at].combine_chunks() for role, at in header.found.items()}
-    if pc.index(pc.utf8_ltrim(cells["text"], " "), header.names[header.found["text"]]).as_py() >= 0:
+    at = header.needed_cells - 1
+    if pc.index(pc.utf8_ltrim(table[at], " "), header.cells[at]).as_py() >= 0:
         return None  # Perhaps the header again.
     heights = np.ones(len(table), np.int64)
     if count_lines(chunk) != len(table):
         heights += sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
-    return cells | {"line": pa.array(line + np.cumsum(heights) - heights)}
+    return Rows(
+        header.table,
+        header.names,
+        line + np.cumsum(heights) - heights,
+        lambda name: table[header.names.index(name)].combine_chunks(),
+    )
 
 
 def _chunks(file: File, encoding: str) -> Iterator[tuple[int, bytes]]:

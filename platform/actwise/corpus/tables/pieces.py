@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,18 +10,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus import rows, trees
-from actwise.corpus.block import ACT_NAMES, BLOCK_BYTES, Array, Block, hash_all, hashes, offsets
-from actwise.corpus.dialog import Faults
+from actwise.corpus.block import (
+    ACT_NAMES,
+    BLOCK_BYTES,
+    Array,
+    Block,
+    distinct,
+    flags,
+    hash_all,
+    hashes,
+    offsets,
+)
+from actwise.corpus.dialog import split_acts
+from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
-from actwise.corpus.records import Span
-from actwise.corpus.turns import USERS, plain_speakers
-from actwise.errors import UserError
+from actwise.corpus.records import Piece, Span
+from actwise.corpus.speakers import PERSON, Role, Speakers, plain_name
+from actwise.corpus.tables import rows, trees
+from actwise.corpus.tables.order import in_spoken_order
+from actwise.corpus.turns import DELETED
 from actwise.storage import Location
 
 _BUCKETS = 256
-_ORDER_TYPES = (pa.int64(), pa.float64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
 
 
 @dataclass(frozen=True)
@@ -34,28 +44,39 @@ class TablePiece:
     work: Location | None = None
     span: Span | None = None
 
-    def blocks(self, options: CorpusOptions, faults: Faults) -> Iterator[Block]:
-        batches = list(self._gathered() if self.span else _rows(self.inputs, options, faults))
+    def blocks(self, options: CorpusOptions, log: ReadLog) -> Iterator[Block]:
+        batches = list(self._gathered() if self.span else rows.read(self.inputs, options, log))
         if not any(map(len, batches)):
             return
         table = pa.concat_batches(batches)
         names = pa.array([input.file.name for input in self.inputs])
 
         def place(row: int) -> str:
-            return f"{names[table['part'][row].as_py()]}, line {table['line'][row]}"
+            return Piece(self.inputs[table["part"][row].as_py()]).place(table["line"][row])
 
-        threads, speakers = None, table["speaker"]
+        speakers, acts = _speakers(table, options), table["acts"]
         if "parent" in table.schema.names:
-            order, sizes, learn, roots = trees.branches(table, place, faults)
-            threads, speakers = table["id"].take(roots), trees.speakers(table)
-            firsts = order[np.cumsum(sizes) - 1]
+            order, sizes, learn, roots = trees.branches(table, place, log.faults)
+            threads, firsts = table["id"].take(roots), order[np.cumsum(sizes) - 1]
+            speakers = trees.without_chance_roles(speakers, options)
+            description = "by reply links"
         else:
-            order, sizes, firsts = in_spoken_order(table, names[0].as_py())
+            ordered = in_spoken_order(table, place, options, log)
+            order, sizes, description = ordered.rows, ordered.sizes, ordered.description
+            threads, firsts = None, order[np.cumsum(sizes) - sizes]
             learn = np.ones(len(order), bool)
+            if repeated := len(table) - len(order):
+                log.messages.update(read=repeated, repeated=repeated)
+                acts = _with_acts_of_repeats(acts, ordered.repeats)
+        for input in self.inputs:
+            log.file(input.file.name).order = description
+        learn &= flags(table["learn"])[order]
+        cells, codes = distinct(acts)
         columns = {
-            "speaker": with_assistant(speakers),
+            "speaker": speakers,
             "text": table["text"],
-            "acts": _acts(table),
+            "acts": pa.array(map(split_acts, cells), ACT_NAMES).take(codes),
+            "state": table["state"],
         }
         starts = offsets(sizes)
         for first, end in _ranges(table["text"], order, starts):
@@ -69,6 +90,7 @@ class TablePiece:
                 heads["line"],
                 heads["split"],
                 threads=threads and threads[first:end],
+                ids=None if threads else heads["dialog"],
             )
 
     def _gathered(self) -> Iterator[pa.RecordBatch]:
@@ -81,11 +103,11 @@ class TablePiece:
 
 
 def scatter(
-    inputs: Sequence[Input], options: CorpusOptions, faults: Faults, size: int, work: Location
+    inputs: Sequence[Input], options: CorpusOptions, log: ReadLog, size: int, work: Location
 ) -> list[Span]:
     """Write the rows to the work folder in buckets that no dialog or thread straddles."""
     work.filesystem.create_dir(work.path)
-    runs = _runs(_rows(inputs, options, faults), 2 * size)
+    runs = _runs(rows.read(inputs, options, log), 2 * size)
     if (first := next(runs, None)) is None:
         return []
     by_key = _by_thread if "parent" in first.schema.names else _by_dialog
@@ -99,20 +121,6 @@ def scatter(
     pieces = min(_BUCKETS, total // size + 1)
     edges = [_BUCKETS * piece // pieces for piece in range(pieces + 1)]
     return [Span(total // pieces, *ends, copies=count) for ends in itertools.pairwise(edges)]
-
-
-def _rows(
-    inputs: Sequence[Input], options: CorpusOptions, faults: Faults
-) -> Iterator[pa.RecordBatch]:
-    schema = None
-    for part, input in enumerate(inputs):
-        for batch in rows.read(input, options, faults):
-            if not batch.schema.equals(schema := schema or batch.schema):
-                raise UserError(
-                    f"{input.file.name}: the sheets or parts of one table have different columns. "
-                    "Save them as separate files."
-                )
-            yield batch.append_column("part", pa.repeat(pa.scalar(part, pa.uint32()), len(batch)))
 
 
 def _runs(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
@@ -140,9 +148,8 @@ def _by_thread(
     parents = []
     for run in runs:
         _write(work / f"waiting-{len(ids)}.arrow", [run])
-        own, parent = trees.links(run)
-        ids.append(hash_all(own.cast(pa.binary()).to_pylist()))
-        parents.append(hash_all(parent.cast(pa.binary()).to_pylist()))
+        ids.append(hash_all(run["id"].cast(pa.binary()).to_pylist()))
+        parents.append(hash_all(run["parent"].cast(pa.binary()).to_pylist()))
     sizes, all_ids = [len(run) for run in ids], np.concatenate(ids)
     roots = trees.roots(trees.parent_rows(all_ids, np.concatenate(parents)))
     for number, keys in enumerate(np.split(all_ids[roots], np.cumsum(sizes)[:-1])):
@@ -161,18 +168,6 @@ def _write(file: Location, batches: list[pa.RecordBatch]) -> None:
             writer.write_batch(batch)
 
 
-def in_spoken_order(table: pa.RecordBatch, name: str) -> tuple[Array, Array, Array]:
-    """The rows in spoken order, and each dialog's size and first row."""
-    ids = pc.dictionary_encode(table["dialog"]).indices.to_numpy().astype(np.int64)
-    # Corpora often number each split's dialogs afresh.
-    dialogs = pc.dictionary_encode(
-        pa.array(ids << 2 | table["split"].to_numpy())
-    ).indices.to_numpy()
-    keys = [_positions(table, name)] if "order" in table.schema.names else []
-    order, sizes = np.lexsort([*keys, dialogs]), np.bincount(dialogs)
-    return order, sizes, order[np.cumsum(sizes) - sizes]
-
-
 def _ranges(text: pa.Array, order: Array, starts: Array) -> Iterator[tuple[int, int]]:
     """Runs of dialogs of a block's size. Branches repeat text, so they can outgrow their table."""
     before = np.append(0, np.cumsum(pc.binary_length(text).to_numpy()[order]))[starts[:-1]]
@@ -180,32 +175,29 @@ def _ranges(text: pa.Array, order: Array, starts: Array) -> Iterator[tuple[int, 
     return itertools.pairwise([*firsts.tolist(), len(before)])
 
 
-def _positions(table: pa.RecordBatch, name: str) -> Array:
-    for kind in _ORDER_TYPES:
-        with contextlib.suppress(pa.ArrowInvalid):
-            positions: Array = table["order"].cast(kind).to_numpy()
-            if np.isfinite(positions).all():
-                return positions
-    is_number = pc.match_substring_regex(table["order"], r"^\d+(\.\d+)?$|^\d{4}-\d\d-\d\d")
-    row = max(0, pc.index(is_number, False).as_py())
-    raise UserError(
-        f"{name}, line {table['line'][row]}: turns cannot be ordered by "
-        f"{table['order'][row].as_py()[:40]!r}, as the column must be all numbers or ISO times. "
-        "Name another with --columns.order, or keep the order of the rows with --columns.order ''."
+def _speakers(table: pa.RecordBatch, options: CorpusOptions) -> pa.Array:
+    column = table["speaker"]
+    if (is_deleted := pc.is_in(column, DELETED)).true_count:  # They may all be different people.
+        accounts = pc.binary_join_element_wise(column, table["line"].cast(pa.string()), PERSON)
+        column = pc.if_else(is_deleted, accounts, column)
+    # Where only it and the user speak, 'system' is the assistant and not a prompt or an event.
+    speakers = Speakers(column, options)
+    is_system = np.array([plain_name(name) == "system" for name in speakers.names])
+    may_answer = np.isin(
+        speakers.role_of_name, [Role.UNKNOWN, Role.USUAL_ASSISTANT, Role.NAMED_ASSISTANT]
     )
+    if (
+        may_answer.any()
+        or speakers.usual_user_names.max() > 0
+        or "system" in map(plain_name, options.user)
+    ):
+        return column
+    return pc.if_else(is_system[speakers.codes], "assistant", column)
 
 
-def with_assistant(speakers: pa.Array) -> pa.Array:
-    """Where only it and the user speak, 'system' is the assistant and not a prompt or an event."""
-    names, codes = plain_speakers(speakers)
-    if set(names) - USERS != {"system"}:
-        return speakers
-    return pc.if_else(codes == names.index("system"), "assistant", speakers)
-
-
-def _acts(table: pa.RecordBatch) -> pa.Array:
-    if "acts" not in table.schema.names:
-        return pa.nulls(len(table), ACT_NAMES)
-    cells = pc.dictionary_encode(table["acts"])
-    bare = pc.replace_substring_regex(cells.dictionary, r"""[\[\]'"]""", "")
-    return pc.split_pattern_regex(bare, "[,;|]").take(cells.indices)
+def _with_acts_of_repeats(acts: pa.Array, repeats: dict[int, list[int]]) -> pa.Array:
+    """A message that has several rows gets the acts of them all."""
+    cells = acts.to_pylist()
+    for row, others in repeats.items():
+        cells[row] = "\n".join(cells[at] for at in (row, *others))
+    return pa.array(cells, pa.string())

@@ -1,0 +1,1 @@
+"""Exports with a message in each row: CSV, xlsx, Parquet, and flat or nested JSON."""

@@ -1,0 +1,117 @@
+"""A table's header, and the runs of rows under it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from actwise.corpus.block import RUN_MESSAGES, Array
+from actwise.corpus.dialog import Faults
+from actwise.corpus.options import Columns
+from actwise.corpus.speakers import plain_name
+from actwise.corpus.tables import columns
+from actwise.errors import UserError
+
+Row = tuple[int, list[str]]
+"""A line number and the cells."""
+UNNAMED = "column "
+"""With its number, the name of a column whose header cell is empty."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A run of a table's rows."""
+
+    table: str
+    """The file or sheet, as shown to the user."""
+    names: Sequence[str]
+    lines: Array
+    column: Callable[[str], pa.Array]
+    """A column as text. Only the columns that are asked for are converted."""
+    sheet: int = 0
+    dialogs: pa.Array | None = None
+    """In nested JSON, a number for the list that each message is from."""
+    inherited: Sequence[str] = ()
+    """In nested JSON, the names that belong to the record and not to its messages."""
+    may_gain_columns: bool = False
+    """Whether later runs may have further names, as JSON records do."""
+
+
+@dataclass(frozen=True)
+class Header:
+    table: str
+    cells: list[str]
+    names: list[str]
+    needed_cells: int
+    """A row may end early, but not before the last column that every row must fill."""
+
+    @classmethod
+    def find(cls, rows: Iterator[Row], table: str, given: Columns) -> Header:
+        """Takes rows up to and including the header."""
+        top = []
+        for _, cells in itertools.islice((row for row in rows if row[1]), columns.HEADER_ROWS):
+            if columns.is_header(cells, given):
+                return cls.of(table, cells, given)
+            top.append(cells)
+        raise UserError(f"{table}: {columns.explain(top, given)}.")
+
+    @classmethod
+    def of(cls, table: str, cells: list[str], given: Columns) -> Header:
+        names = [cell.strip() or f"{UNNAMED}{at}" for at, cell in enumerate(cells, 1)]
+        roles = ("dialog", "speaker", "text", "order", "split", "parent", "private")
+        needed = [name for role in roles for name in columns.candidates(role, names, given)[:1]]
+        counts = Counter(map(plain_name, names))
+        for name in (*needed, *columns.candidates("acts", names, given)[:1]):
+            if counts[plain_name(name)] > 1:
+                raise UserError(f"{table} has two columns named {name!r}. Rename one.")
+        return cls(table, cells, names, 1 + max(map(names.index, needed), default=0))
+
+    @classmethod
+    def numbered(cls, table: str, width: int, given: Columns) -> Header:
+        """For a table with no header, whose columns are named 1, 2, 3..."""
+        return cls.of(table, [str(number) for number in range(1, width + 1)], given)
+
+    def runs(self, rows: Iterator[Row], faults: Faults, sheet: int = 0) -> Iterator[Rows]:
+        while run := list(itertools.islice(rows, RUN_MESSAGES)):
+            if kept := [entry for entry in run if self._is_data(*entry, faults)]:
+                yield self._run(kept, sheet)
+
+    def _run(self, rows: list[Row], sheet: int) -> Rows:
+        def column(name: str) -> pa.Array:
+            at = self.names.index(name)
+            return pa.array([cells[at] for _, cells in rows], pa.string())
+
+        return Rows(self.table, self.names, np.array([line for line, _ in rows]), column, sheet)
+
+    def _is_data(self, line: int, row: list[str], faults: Faults) -> bool:
+        """Pads a row that lacks only cells that it may do without."""
+        width = len(self.names)
+        if len(row) != width:
+            if not any(map(str.strip, row)) or (len(row) == 1 and row[0].startswith("#")):
+                return False
+            if len(row) < self.needed_cells or any(map(str.strip, row[width:])):
+                faults.add(f"{self.table}, line {line}: it has {len(row)} fields, not {width}")
+                return False
+            row[:] = (row + [""] * width)[:width]
+        return row != self.cells  # Joined exports repeat the header.
+
+
+def as_cell(value: Any) -> str:
+    """A JSON or spreadsheet value as text. A list has an item on each line."""
+    if type(value) is str:
+        return value
+    if isinstance(value, dict):
+        return msgspec.json.encode(value, enc_hook=str).decode()
+    if isinstance(value, list):
+        items = (item.get("text") if isinstance(item, dict) else item for item in value)
+        return "\n".join(as_cell(item) for item in items if item is not None)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value)

@@ -1,0 +1,134 @@
+"""Flattens JSON records into rows, and finds the lists of messages within them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from actwise.corpus.dialog import SPLIT_NAMES
+from actwise.corpus.options import Columns
+from actwise.corpus.speakers import Role, usual_role
+from actwise.corpus.tables import columns
+
+Fields = dict[str, Any]
+"""Values under their dotted keys."""
+EVERY_KEY = "*"
+"""In a path, every value of an object whose keys are ids."""
+_SEARCH_DEPTH = 4
+_SEARCH_ITEMS = 20
+
+
+def flattened(record: Fields, prefix: str = "") -> Fields:
+    """An object's fields, with those of the objects within it added under dotted keys."""
+    if not prefix and dict not in map(type, record.values()):
+        return record
+    fields = {}
+    for key, value in record.items():
+        fields[prefix + key] = value
+        if type(value) is dict:
+            fields |= flattened(value, f"{prefix}{key}.")
+    return fields
+
+
+def message_lists(
+    node: Any, path: Sequence[str], inherited: Fields | None = None
+) -> Iterator[tuple[Fields, list[Fields]]]:
+    """Each list of messages at the path, with the other fields of the objects on the way to it."""
+    inherited = inherited or {}
+    if not path:
+        if items := _items(node):
+            yield inherited, [_message(item) for item in items]
+    elif isinstance(node, list):
+        values = [item.get(path[0]) for item in node if isinstance(item, dict)]
+        if len(path) == 1 and any(isinstance(v, dict) and not _is_map(v) for v in values):
+            # As in `events.message`: each item of the list holds one message.
+            yield inherited, [_message(value) for value in values if value is not None]
+            return
+        for item in node:
+            yield from message_lists(item, path, inherited)
+    elif isinstance(node, dict) and path[0] == EVERY_KEY:
+        for key, value in node.items():
+            yield from message_lists(value, path[1:], inherited | _split(key))
+    elif isinstance(node, dict) and path[0] in node:
+        others = {key: value for key, value in node.items() if key != path[0]}
+        beside = {k: v for k, v in flattened(others).items() if not isinstance(v, list | dict)}
+        yield from message_lists(node[path[0]], path[1:], inherited | beside | _split(path[0]))
+
+
+def find_paths(records: Sequence[Any], given: Columns) -> list[str]:
+    """The paths at which these records have lists of messages with a speaker and a text."""
+    found = []
+    for path in dict.fromkeys(path for record in records for path in _list_paths(record, ())):
+        keys = {
+            key: None
+            for record in records
+            for _, messages in message_lists(record, path)
+            for message in messages[:_SEARCH_ITEMS]
+            for key, value in message.items()
+            if not (isinstance(value, list) and value and isinstance(value[0], dict))
+            or "text" in value[0]
+        }
+        if columns.is_header(list(keys), given):
+            found.append(".".join(path))
+    return found
+
+
+def list_paths(records: Sequence[Any]) -> list[str]:
+    """The paths of all lists of objects, for the user to choose from."""
+    return list(dict.fromkeys(".".join(p) for record in records for p in _list_paths(record, ())))
+
+
+def _list_paths(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    items = _items(node)
+    if path and any(isinstance(item, dict) or _is_pair(item) for item in items[:_SEARCH_ITEMS]):
+        yield path
+    if len(path) == _SEARCH_DEPTH:
+        return
+    if isinstance(node, list):
+        for item in items[:_SEARCH_ITEMS]:
+            if isinstance(item, dict):
+                yield from _list_paths(item, path)
+    elif isinstance(node, dict):
+        # The first bytes of a large object of splits may show only `train`.
+        is_keyed = _is_map(node) or set(node) <= set(SPLIT_NAMES)
+        for key, value in list(node.items())[: _SEARCH_ITEMS if is_keyed else None]:
+            yield from _list_paths(value, (*path, EVERY_KEY if is_keyed else key))
+
+
+def _items(node: Any) -> list[Any]:
+    if isinstance(node, dict):
+        return list(node.values()) if _is_map(node) else []
+    return node if isinstance(node, list) else []
+
+
+def _is_map(node: Fields) -> bool:
+    """Whether an object's keys are ids: its values are all lists, or objects with shared keys."""
+    values = list(node.values())[:_SEARCH_ITEMS]
+    if len(values) < 2 or not all(isinstance(value, dict | list) for value in values):
+        return False
+    items = [value[0] if isinstance(value, list) and value else value for value in values]
+    return (
+        all(isinstance(item, dict) for item in items)
+        and all(2 * len(item.keys() & items[0].keys()) > len(items[0]) for item in items[:-1])
+        and bool(items[-1].keys() & items[0].keys())
+    )
+
+
+def _is_pair(item: Any) -> bool:
+    """Whether a list is like `["agent", "Hello"]`."""
+    is_texts = isinstance(item, list) and len(item) == 2 and all(type(x) is str for x in item)
+    return is_texts and usual_role(item[0]) != Role.UNKNOWN
+
+
+def _message(item: Any) -> Fields:
+    if isinstance(item, dict):
+        return flattened(item)
+    if isinstance(item, list) and len(item) == 2:
+        return {"speaker": item[0], "text": item[1]}
+    if isinstance(item, list):
+        return {str(number): value for number, value in enumerate(item, 1)}
+    raise ValueError("a message is neither an object nor a list")
+
+
+def _split(key: str) -> Fields:
+    return {"split": key} if key.lower() in SPLIT_NAMES else {}

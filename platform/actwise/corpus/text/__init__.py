@@ -1,0 +1,1 @@
+"""What is done to the text of messages: markup, masks and filters."""

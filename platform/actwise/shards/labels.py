@@ -1,0 +1,65 @@
+"""Act names in parts and act indices in shards. The acts are known only once all files are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from actwise.corpus import limits
+from actwise.corpus.acts import Label
+from actwise.corpus.block import Array, Block, distinct, flags, offsets
+from actwise.corpus.turns import Turns
+from actwise.errors import UserError
+
+
+def find_labels(block: Block, turns: Turns) -> tuple[list[Label], pa.ListArray]:
+    """The block's distinct act names, and for each turn the numbers of those that it has."""
+    messages = pc.list_parent_indices(block.messages["acts"]).to_numpy()
+    names, name_codes = distinct(block.messages["acts"].flatten())
+    corpora, corpus_codes = distinct(block.dialogs["mapping"])
+    owners = block.owners[messages]
+    kinds, codes = distinct(pa.array(name_codes * len(corpora) + corpus_codes[owners]))
+    if len(kinds) > limits.ACTS:
+        raise UserError(
+            f"{block.place(owners[-1])}: there are over {limits.ACTS:,} different acts, which is "
+            "the limit. Name the right column with --columns.acts."
+        )
+    first_owners = np.zeros(len(kinds), np.int64)
+    first_owners[codes[::-1]] = owners[::-1]
+    labels = [
+        Label(
+            names[kind // len(corpora)] or "", corpora[kind % len(corpora)], count, block.place(at)
+        )
+        for kind, count, at in zip(kinds, np.bincount(codes).tolist(), first_owners.tolist())
+    ]
+    return labels, _by_turn(turns.of_message[messages], codes, len(turns.owners))
+
+
+def with_acts(part: pa.RecordBatch, meanings: Sequence[Sequence[int]]) -> pa.RecordBatch:
+    """The part with each label's number replaced by the acts that it means."""
+    if not meanings:
+        return part
+    turns = part["turns"].flatten()
+    tokens, speakers, is_reply, labels = turns.flatten()
+    meant = pa.array(meanings, pa.list_(pa.int64())).take(labels.flatten())
+    of_turn = pc.list_parent_indices(labels).take(pc.list_parent_indices(meant)).to_numpy()
+    acts = _by_turn(of_turn, meant.flatten().to_numpy(), len(turns))
+    turns = pa.StructArray.from_arrays([tokens, speakers, is_reply, acts], fields=list(turns.type))
+    is_labeled = flags(is_reply) & (pc.list_value_length(acts).to_numpy() > 0)
+    dialogs = pc.list_parent_indices(part["turns"]).to_numpy()[is_labeled]
+    changed = {
+        "turns": pa.ListArray.from_arrays(part["turns"].offsets, turns),
+        "labeled_replies": np.bincount(dialogs, minlength=len(part)).astype(np.uint16),
+    }
+    return pa.record_batch({name: changed.get(name, part[name]) for name in part.schema.names})
+
+
+def _by_turn(turns: Array, values: Array, turn_count: int) -> pa.ListArray:
+    """Each turn's distinct values in order."""
+    pairs = np.sort(turns.astype(np.int64) << 16 | values, kind="stable")
+    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    sizes = np.bincount(pairs >> 16, minlength=turn_count)
+    return pa.ListArray.from_arrays(offsets(sizes), pairs.astype(np.uint16))
