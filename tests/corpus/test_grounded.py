@@ -12,7 +12,7 @@ from actwise.shards.reading import Shards
 from actwise.storage import Location
 from actwise.tasks.scorers import replies
 from tests import jobs
-from tests.corpus.helpers import CORPORA
+from tests.corpus.helpers import CORPORA, options
 
 CHINESE = "google-bert/bert-base-chinese"
 
@@ -106,12 +106,13 @@ def test_wizard_candidates_do_not_show_which_was_chosen(tmp_path):
 
 def test_inference_pairs_keep_their_order_and_are_for_bob_alone(tmp_path, bert):
     pairs = [
-        {"sentence1": "a", "sentence2": f"a {n} b", "gold_label": n}
-        for n in ("entailment", "neutral", "contradiction")
+        {"sentence1": "a", "sentence2": f"a {thing}", "gold_label": n}
+        for n, thing in zip(("entailment", "neutral", "contradiction"), jobs.THINGS)
     ]
     found = dialogs(write(tmp_path / "nli.jsonl", *pairs), tmp_path / "out")
     assert [(premise[0], hypothesis[5]) for premise, hypothesis in found] == [("a", 1), ("a", -1)]
-    settings = {"data": str(tmp_path / "out"), "backbone": bert}
+    ingest([tmp_path / "nli.jsonl"], tmp_path / "toy", IngestOptions(tokenizer=bert))
+    settings = {"data": str(tmp_path / "toy"), "backbone": bert}
     for recipe, message in (
         ("galaxy", "only --recipe bob"),
         ("bob", "needs dialogs with `persona`"),
@@ -136,7 +137,7 @@ def test_inference_pairs_keep_their_order_and_are_for_bob_alone(tmp_path, bert):
 )
 def test_the_published_files_are_all_accounted_for(tmp_path, monkeypatch, source, count, kinds):
     monkeypatch.setattr(planning, "JOB_BYTES", 2**30)
-    report = ingest([CORPORA / source], tmp_path).report
+    report = ingest([CORPORA / source], tmp_path, options()).report
     kept = sum(split["dialogs"] for split in report["splits"].values())
     assert (kept + sum(report["dropped"].values()), list(report["grounding"])) == (
         count,
