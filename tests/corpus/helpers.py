@@ -85,3 +85,7 @@ def many_chats(count):
     return [
         chat(f"question {n}", f"answer {n}", "thanks", "bye", acts=["bye"]) for n in range(count)
     ]
+
+
+def table(folder, *lines):
+    return save(folder / "a.csv", "".join(f"{line}\n" for line in lines))

@@ -97,6 +97,19 @@ def test_the_first_malformed_line_comes_back_from_ray_plainly(tmp_path, cluster,
         read(save(tmp_path / "a.jsonl", records))
 
 
+def test_a_ray_dataset_is_a_source(tmp_path, cluster):
+    import ray.data
+
+    rows = [{"chat": n % 2, "role": ("user", "bot")[n // 2], "text": str(n)} for n in range(4)]
+    dataset = ray.data.from_items(rows, override_num_blocks=4)
+    first = ingest([dataset], tmp_path / "out", options())
+    assert decoded(tmp_path / "out").dialogs == [["1: 0", "0> 2"], ["1: 1", "0> 3"]]
+    assert ingest([dataset], tmp_path / "out", options()) == first
+    assert not (tmp_path / "out/.unfinished").exists()
+    with pytest.raises(UserError, match="not a dict"):
+        ingest(rows, tmp_path / "other", options())
+
+
 def test_an_interrupted_ingest_is_not_complete_and_keeps_its_work(
     corpus, tmp_path, small_jobs, attempts
 ):

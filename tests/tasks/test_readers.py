@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from actwise.errors import UserError
 from actwise.shards.tokenizer import load_tokenizer
+from actwise.storage import Location
 from actwise.tasks.corpus import Corpus, text_key
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain
@@ -15,7 +17,7 @@ from actwise.tasks.readers.multiwoz_turns import located
 from actwise.tasks.spans import Codec, markers
 from actwise.tasks.text import tidy
 from tests import shop as toy_shop
-from tests.corpus.helpers import CORPORA
+from tests.corpus.helpers import CORPORA, table
 
 
 def read(data, **settings):
@@ -139,6 +141,34 @@ def test_bad_input_is_named(tmp_path, state, table, message):
     (tmp_path / "chair.csv").write_text(table)
     with pytest.raises(UserError, match=message):
         read(**settings)
+
+
+def test_contacts_are_masked_in_states_and_ids_too(tmp_path):
+    state = {"mail": "Bo@x.org", "phone": 4155550132, "colour": "red"}
+    reply = {"role": "bot", "content": "Noted, Bo@x.org", "state": state}
+    messages = [{"role": "user", "content": "Call 4155550132"}, reply]
+    records = [{"id": f"+4420794609{n}", "messages": messages, "split": "test"} for n in (58, 59)]
+    corpus = read(**toy_shop.write(tmp_path, records), mask_contacts=True)
+    corpus.store(Location.of(tmp_path))
+    assert not re.search("x.org|415|4420", (tmp_path / "task.json").read_text())
+    assert len({dialog.id for dialog in corpus.dialogs}) == 2
+    (found,) = corpus.dialogs[0].exchanges[0].state.values()
+    assert found == {"colour": "red", "mail": "[email]", "phone": "[phone]"}
+
+
+def test_a_task_reads_speakers_order_notes_and_markup_as_ingest_does(tmp_path):
+    file = table(
+        tmp_path,
+        "chat,created,sender_type,private,weight,text,state",
+        "1,13/03/2024 10:04,User,f,1,<p>Which size?</p>,colour=red",
+        "1,13/03/2024 10:03,User,f,0,Go away,",
+        "1,13/03/2024 10:02,User,t,1,No refund,",
+        "1,13/03/2024 10:01,Contact,f,1,A red one,",
+    )
+    with pytest.raises(UserError, match="--assistant NAME"):
+        read(file, task="own")
+    (dialog,) = read(file, task="own", assistant=["User"]).dialogs
+    assert [exchange.said for exchange in dialog.exchanges] == [("A red one", "Which size?")]
 
 
 def test_an_entity_is_found_however_its_accents_are_encoded(tmp_path):

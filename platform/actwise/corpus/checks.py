@@ -30,6 +30,8 @@ def check_flags_were_used(log: ReadLog, options: CorpusOptions) -> None:
         causes["--no-quotes"] = "no source is a CSV or TSV table"
     if options.day_first is not None:
         causes["--day_first"] = "no table is ordered by dates such as 01/02/2024"
+    if options.newest_first is not None:
+        causes["--newest_first"] = "no source is a table of turns"
     for flag, cause in causes.items():
         if flag not in log.used_flags:
             raise UserError(f"{flag} has no effect: {cause}.")

@@ -59,6 +59,8 @@ class CorpusOptions(Settings):
     """Keep only the rows, records or messages with COLUMN=VALUE, or with COLUMN!=VALUE."""
     day_first: bool | None = None
     """Whether 01/02/2024 is the 1st of February. Needed only where it changes the order."""
+    newest_first: bool | None = None
+    """Whether a table lists rows newest first where its order column does not tell them apart."""
     keep_markup: bool = False
     """Keep HTML tags and <think> blocks as text."""
     acts: str | None = None

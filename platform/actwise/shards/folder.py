@@ -11,7 +11,7 @@ from actwise.corpus.files import File
 from actwise.errors import UserError
 from actwise.outputs import FolderKind, output_folder
 from actwise.shards import request
-from actwise.shards.format import FORMAT_VERSION, MANIFEST, TOKENIZER, Manifest
+from actwise.shards.format import FORMAT_VERSION, MANIFEST, TOKENIZER, Manifest, is_shards
 from actwise.storage import Location
 
 WORK = ".unfinished"
@@ -38,10 +38,8 @@ def read_manifest(out: Location) -> Manifest | None:
     """The manifest of an earlier ingest, if there is one. Any other manifest.json is refused."""
     if out.info().is_file or not (out / MANIFEST).exists():
         return None
-    if _SHARDS.is_recorded_in(out):
-        with contextlib.suppress(KeyError, TypeError):
-            if "request" in (manifest := Manifest.read(out)).report:
-                return manifest
+    if is_shards(out) and "request" in (manifest := Manifest.read(out)).report:
+        return manifest
     raise UserError(
         f"--out {out} holds a {MANIFEST} that `actwise ingest` did not write. Choose a new or "
         "empty folder."

@@ -60,8 +60,7 @@ def describe_groups(groups: list[dict[str, Any]]) -> list[str]:
     if rest := groups[_LISTED_GROUPS:]:
         count = sum(group["files"] for group in rest)
         lines.append(f"{count:,} files were read in other ways, which `inspect --json` lists.")
-    # Names come from the files, and must not reach a terminal as escape codes.
-    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+    return lines
 
 
 def _listed(names: list[str]) -> str:

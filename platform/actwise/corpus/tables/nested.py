@@ -90,7 +90,8 @@ def _list_paths(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
                 yield from _list_paths(item, path)
     elif isinstance(node, dict):
         # The first bytes of a large object of splits may show only `train`.
-        is_keyed = _is_map(node) or set(node) <= set(SPLIT_NAMES)
+        has_ids = 2 * sum(any(map(str.isdigit, key)) for key in node) > len(node)
+        is_keyed = (has_ids and _is_map(node)) or set(node) <= set(SPLIT_NAMES)
         for key, value in list(node.items())[: _SEARCH_ITEMS if is_keyed else None]:
             yield from _list_paths(value, (*path, EVERY_KEY if is_keyed else key))
 

@@ -39,16 +39,20 @@ def in_spoken_order(
     # Corpora often number each split's dialogs afresh.
     dialogs = pc.dictionary_encode(ids << 2 | table["split"].to_numpy()).indices.to_numpy()
     in_file = np.argsort(dialogs, kind="stable")
+    description = "as in the file"
+    if options.newest_first:
+        in_file = len(dialogs) - 1 - np.argsort(dialogs[::-1], kind="stable")
+        description = "from the last row to the first"
+    log.used_flags.add("--newest_first")
     columns = [name for name in table.schema.names if name.startswith((ORDER, TIME))]
-    if not columns:
-        return Ordered(in_file, np.bincount(dialogs), {}, "as in the file")
     sorter = _Sorter(table, place, options, dialogs, in_file, columns)
-    if columns[0].startswith(TIME):
+    if columns and columns[0].startswith(ORDER):
+        if any(times.has_short_dates(table[column]) for column in columns):
+            log.used_flags.add("--day_first")
+        return sorter.sort()
+    if columns:
         sorter.check_file_order()
-        return Ordered(in_file, np.bincount(dialogs), {}, "as in the file")
-    if any(times.has_short_dates(table[column]) for column in columns):
-        log.used_flags.add("--day_first")
-    return sorter.sort()
+    return Ordered(in_file, np.bincount(dialogs), {}, description)
 
 
 @dataclass(frozen=True)
@@ -83,22 +87,24 @@ class _Sorter:
 
     def sort(self) -> Ordered:
         keys = [self._key(column) for column in self.columns]
-        is_newest_first = self._is_newest_first(keys)
-        in_file = self.in_file
-        if is_newest_first:  # Then so are the rows of one minute.
-            in_file = np.lexsort([-np.arange(len(in_file)), self.dialogs])
-        sort_keys = [key[in_file] for key in (*reversed(keys), self.dialogs)]
-        rows = in_file[np.lexsort(sort_keys)]
+        sort_keys = [key[self.in_file] for key in (*reversed(keys), self.dialogs)]
+        rows = self.in_file[np.lexsort(sort_keys)]
         is_tie = self._ties(rows, keys)
         is_numbered = keys[0].dtype.kind in "if" and keys[0].max() < _LARGEST_TURN_NUMBER
         is_numbered = is_numbered and not times.is_clock(self.table[self.columns[0]])
         repeats: dict[int, list[int]] = {}
         if is_tie.any():
             rows, repeats = self._without_repeats(rows, is_tie, is_numbered)
+            is_tie = self._ties(rows, keys)
+            if is_tie.any() and self.options.newest_first is None and self._runs_backwards(keys):
+                raise UserError(
+                    f"{self.place(rows[is_tie][0])}: the file lists later turns first, and this "
+                    f"row has the same {self.name} as another. Pass --newest_first if such rows "
+                    "are newest first too, or --no-newest_first if they are not."
+                )
             if is_numbered or self.options.columns.order is None:
-                self._check_ties(rows, in_file, self._ties(rows, keys), is_numbered)
-        description = f"by {self.name}" + (", newest row first" if is_newest_first else "")
-        return Ordered(rows, np.bincount(self.dialogs[rows]), repeats, description)
+                self._check_ties(rows, is_tie, is_numbered)
+        return Ordered(rows, np.bincount(self.dialogs[rows]), repeats, f"by {self.name}")
 
     def _key(self, column: str) -> Array:
         cells = self.table[column]
@@ -130,7 +136,7 @@ class _Sorter:
                 )
         return key
 
-    def _is_newest_first(self, keys: list[Array]) -> bool:
+    def _runs_backwards(self, keys: list[Array]) -> bool:
         undecided, goes_back = np.diff(self.dialogs[self.in_file]) == 0, False
         for key in keys:
             values = key[self.in_file]
@@ -167,8 +173,9 @@ class _Sorter:
             repeats.setdefault(int(original), []).append(int(repeat))
         return np.delete(rows, tied[is_repeat]), repeats
 
-    def _check_ties(self, rows: Array, in_file: Array, is_tie: Array, is_numbered: bool) -> None:
+    def _check_ties(self, rows: Array, is_tie: Array, is_numbered: bool) -> None:
         """Rows that share a place keep the file's order, if they stand together in the file."""
+        in_file = self.in_file
         is_kept = np.zeros(len(in_file), bool)
         is_kept[rows] = True
         rank = np.zeros(len(in_file), np.int64)

@@ -15,7 +15,9 @@ from actwise.corpus.tables import columns
 from actwise.corpus.tables.header import Header, Rows, as_cell
 from actwise.errors import UserError
 
-_FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^>]*\s)?r=["']([A-Z]+)(\d+)["'][^>]*(?<!/)>""")
+_FILLED_CELL = re.compile(
+    rb"""<(?:\w+:)?c\s(?:[^>]*\s)?r=["']([A-Z]+)(\d+)["'][^>]*(?<!/)>(?!\s*</)"""
+)
 
 
 def read(file: File, given: Columns, faults: Faults) -> Iterator[Rows]:
