@@ -1,13 +1,17 @@
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+import actwise
 from actwise.errors import UserError
 from actwise.recipes.galaxy import Galaxy
+from actwise.shards.ingest import ingest
+from actwise.shards.options import IngestOptions
 from actwise.storage import Location
 from actwise.training import forecast
 from actwise.training import run as runs
@@ -193,3 +197,24 @@ def test_a_run_records_remote_shards_with_their_endpoint_and_without_credentials
     name = runs._name(Location.of(f"s3://me:hunter2@bucket/shards{query}"), Location.of(tmp_path))
     assert name == f"s3://bucket/shards{query}"
     assert RunRecord("", {}, [name], []).shard_folders(Location.of(tmp_path))[0].uri == name
+
+
+def test_own_acts_carry_across_shard_sets_and_into_a_later_run(tmp_path, bert, corpus):
+    def renamed(name, spellings):
+        records = list(map(json.loads, Path(corpus).read_text().splitlines()))
+        for message in (message for record in records for message in record["messages"]):
+            message["acts"] = [
+                spellings[act] for act in message.get("acts", ()) if act in spellings
+            ]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, records)))
+        return str(tmp_path / name)
+
+    logs, asks = renamed("logs.jsonl", {}), renamed("asks.jsonl", {"request": "Ask Day"})
+    both = renamed("both.jsonl", {"request": "Ask Day", "bye": "Adieu"})
+    short = {"steps": 1, "batch": 2, "precision": "fp32"}
+    mixed = {"data": [logs, both], "weights": [1, 1], "backbone": bert}
+    jobs.train_here(tmp_path / "first", short, mixed)
+    assert list(actwise.load(tmp_path / "first").recipe.spec.acts) == ["Adieu", "Ask Day"]
+    ingest([asks], tmp_path / "shards", IngestOptions(tokenizer=bert))
+    later = {"data": str(tmp_path / "shards"), "model": str(tmp_path / "first")}
+    assert "valid/act_f1/Ask Day" in jobs.train_here(tmp_path / "later", short, later)

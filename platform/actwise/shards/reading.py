@@ -23,14 +23,22 @@ _PERSONA, _KNOWLEDGE, _CHOSEN, _ENTAILED, _CONTRADICTED = range(5)
 class Shards:
     """Dialogs are numbered through all the sets, in order."""
 
-    def __init__(self, folders: Sequence[Location]) -> None:
+    def __init__(self, folders: Sequence[Location], acts: Sequence[str] | None = None) -> None:
+        """A turn's acts are indices into `acts`: by default, those of the sets together."""
         self.manifests = [Manifest.read(folder) for folder in folders]
+        self.acts = list(joint_acts(self.manifests) if acts is None else acts)
+        index = {name.lower(): number for number, name in enumerate(self.acts)}
+        renumberings = [
+            np.array([index.get(name.lower(), len(self.acts)) for name in manifest.acts])
+            for manifest in self.manifests
+            for _ in manifest.files
+        ]
         batches = [
             _open(folder, file)
             for folder, manifest in zip(folders, self.manifests)
             for file in manifest.files
         ]
-        self._turns = [_Turns(batch["turns"]) for batch in batches]
+        self._turns = [_Turns(b["turns"], new) for b, new in zip(batches, renumberings)]
         self._notes = [_Notes(b["notes"]) if "notes" in b.schema.names else None for b in batches]
         self._file_starts = np.cumsum([0, *map(len, batches)])
         self.set_starts = np.cumsum([0, *(sum(f.dialogs for f in m.files) for m in self.manifests)])
@@ -93,8 +101,8 @@ class Shards:
 class _Turns:
     """NumPy views of one file's turns. Nothing is read until a dialog is asked for."""
 
-    def __init__(self, column: pa.ListArray) -> None:
-        self.starts = column.offsets.to_numpy()
+    def __init__(self, column: pa.ListArray, act_numbers: Ints) -> None:
+        self.starts, self.act_numbers = column.offsets.to_numpy(), act_numbers.tolist()
         tokens, speakers, self.is_reply, acts = column.values.flatten()
         self.speakers = speakers.to_numpy()
         self.token_starts, self.tokens = tokens.offsets.to_numpy(), tokens.values.to_numpy()
@@ -118,7 +126,7 @@ class _Turns:
                 self.tokens[tokens[at] : tokens[at + 1]],
                 speaker,
                 is_reply,
-                self.acts[acts[at] : acts[at + 1]].tolist(),
+                [self.act_numbers[act] for act in self.acts[acts[at] : acts[at + 1]].tolist()],
             )
             for at, (speaker, is_reply) in enumerate(flags)
         ]
@@ -166,6 +174,21 @@ class _Notes:
                 )
             )
         return noted
+
+
+def used_acts(manifest: Manifest) -> list[str]:
+    """The acts that label some turn of a set."""
+    counts = manifest.report.get("acts")
+    return [act for act in manifest.acts if counts is None or counts[act]]
+
+
+def joint_acts(manifests: Sequence[Manifest]) -> list[str]:
+    """The acts of the sets that have labels, each once whatever its letter case."""
+    spellings: dict[str, str] = {}
+    for manifest in list(filter(used_acts, manifests)) or manifests[:1]:
+        for act in manifest.acts:
+            spellings.setdefault(act.lower(), act)
+    return list(spellings.values())
 
 
 def _open(folder: Location, file: ShardFile) -> pa.RecordBatch:

@@ -12,7 +12,8 @@ from actwise.errors import UserError
 from actwise.shards.coverage import check_coverage, unknown_token_id
 from actwise.shards.format import TOKENIZER, Manifest, is_shards
 from actwise.shards.options import IngestOptions
-from actwise.shards.reading import Shards
+from actwise.shards.reading import Shards, joint_acts, used_acts
+from actwise.shards.summary import reading_notes
 from actwise.shards.tokenizer import fingerprint, read_tokenizer
 from actwise.storage import Location
 from actwise.tasks.corpus import is_prepared
@@ -63,7 +64,18 @@ def as_shards(
     sets = _shard_sets(data, into, apart)
     for folder, sources in sets:
         if sources:
-            ingest(sources, folder, options, progress, watcher.say, overwrite=True)
+            manifest = ingest(
+                sources,
+                folder,
+                options,
+                progress,
+                watcher.say,
+                known_acts=known_acts,
+                replace_other=True,
+                allow_unused_flags=apart,
+            )
+            for note in reading_notes(manifest):
+                watcher.say(note)
     return [folder for folder, _ in sets]
 
 
@@ -86,7 +98,7 @@ def check_usable(config: PretrainConfig, folders: list[Location], origin: Origin
                 f"{folders[0]} was made for another tokenizer. Give --data the task's own files."
             )
         return
-    acts = origin.spec.acts if origin.spec else Manifest.read(folders[0]).acts
+    acts = origin.spec.acts if origin.spec else joint_acts(list(map(Manifest.read, folders)))
     check_fit(folders, origin.name, fingerprint(origin.tokenizer), acts)
     kinds = {kind for at in folders for kind in Manifest.read(at).report.get("grounding", ())}
     if (needed := config.traits.needs) and needed not in kinds:
@@ -122,10 +134,11 @@ def check_fit(
                 f"{folder} was tokenized with {manifest.tokenizer}, which is not the tokenizer of "
                 f"{model}. Ingest it again with `--tokenizer {model}`."
             )
-        if manifest.acts != acts:
+        known = {act.lower() for act in acts}
+        if unknown := [act for act in used_acts(manifest) if act.lower() not in known]:
             raise UserError(
-                f"{folder} has the acts {', '.join(manifest.acts)}, where {', '.join(acts)} are "
-                "expected. Ingest all the data with one taxonomy."
+                f"{folder} has the act {unknown[0]!r}, and the acts of {model} are "
+                f"{', '.join(acts)}. Ingest it again with an --acts file that maps to those."
             )
 
 

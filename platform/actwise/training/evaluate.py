@@ -60,7 +60,7 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
         folders = as_shards(config.data, options, scratch, watcher, False, spec.acts) or own_data
         check_fit(folders, str(folder), spec.tokenizer_fingerprint, spec.acts)
         split = config.split or "valid"
-        dialogs = _unseen(Shards(folders), split, trained_on, watcher)
+        dialogs = _unseen(Shards(folders, spec.acts), split, trained_on, watcher)
         model = load_model(folder).to(best_device())
         as_validated = settings.get("valid_examples") if split == "valid" else None
         examples = config.examples or as_validated or sys.maxsize

@@ -10,7 +10,6 @@ from actwise.batches.sampling import Sampler, Split
 from actwise.errors import UserError
 from actwise.model.spec import WEIGHTS, ModelSpec
 from actwise.recipes.catalog import traits_of
-from actwise.shards.format import Manifest
 from actwise.shards.reading import Shards, verify
 from actwise.shards.tokenizer import fingerprint
 from actwise.storage import Location
@@ -66,7 +65,8 @@ def _new(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) ->
     length_counts = shards.turn_length_counts(train.among, origin.shape.positions)
     limits = fit_limits(config, origin.shape.positions, length_counts)
     config = config.with_defaults(_as_settings(config, limits))
-    spec = _spec(config, origin, Manifest.read(folders[0]).acts, limits)
+    acts = origin.spec.acts if origin.spec and not config.is_task else shards.acts
+    spec = _spec(config, origin, acts, limits)
     if isinstance(config, FinetuneConfig):
         spec = task_spec(spec, config, folders[0], train)
     cuts = count_cuts(length_counts, limits.utterance)

@@ -42,7 +42,7 @@ class Worker:
         self, job: Job, device: torch.device, start: Checkpoint | None, supervisor: Supervisor
     ) -> None:
         self.job, config = job, job.config
-        shards = Shards(job.shards)
+        shards = Shards(job.shards, job.spec.acts)
         self.sampler = Sampler(shards, mixture(config))
         self.valid = Split(shards, "valid")
         tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
