@@ -9,11 +9,12 @@ import json
 import os
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -21,6 +22,10 @@ from pyarrow import fs
 
 from actwise.errors import Damaged, UserError
 from actwise.redaction import redact
+
+T = TypeVar("T")
+_READ_ATTEMPTS = 100
+_SECONDS_BETWEEN_ATTEMPTS = 0.05
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,9 +97,15 @@ class Location:
         return [self / name for name in sorted(info.base_name for info in found)]
 
     def read(self, offset: int = 0) -> bytes:
-        with self.filesystem.open_input_file(self.path) as file:
-            file.seek(min(offset, file.size()))
+        """The bytes from `offset` on, all of one version even if the file is being replaced."""
+
+        def rest(file: pa.NativeFile) -> bytes:
+            if offset >= file.size():
+                return b""
+            file.seek(offset)
             return bytes(file.read())
+
+        return self._read_one_version(rest)
 
     def write(self, content: bytes | memoryview | pa.Buffer) -> None:
         """Replace the file in one step: no reader, and no crash, ever leaves half of it."""
@@ -130,12 +141,15 @@ class Location:
         return self.filesystem.open_input_stream(self.path, compression=None)
 
     def copy_to(self, target: Location) -> None:
-        with self.open() as source, target.drafted() as draft, draft.open("wb") as file:
-            shutil.copyfileobj(source, file, 1 << 22)
+        def copy(source: pa.NativeFile) -> None:
+            with draft.open("wb") as file:
+                shutil.copyfileobj(source, file, 1 << 22)
+
+        with target.drafted() as draft:
+            self._read_one_version(copy)
 
     def checksum(self) -> str:
-        with self.open() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return self._read_one_version(lambda file: hashlib.file_digest(file, "sha256").hexdigest())
 
     def read_json(self) -> Any:
         try:
@@ -166,11 +180,46 @@ class Location:
         elif kind != fs.FileType.NotFound:
             self.filesystem.delete_file(self.path)
 
+    def _read_one_version(self, read: Callable[[pa.NativeFile], T]) -> T:
+        """Call `read` on the open file, and again if the file was replaced meanwhile.
+
+        On an object store, pyarrow asks for the size first and for the bytes later. If the object
+        is replaced in between, S3 gives the new bytes cut or padded to the old size, and GCS fails.
+        """
+        if self.is_local:  # An open file keeps its content when `write` replaces it.
+            with self.filesystem.open_input_file(self.path) as file:
+                return read(file)
+        for _ in range(_READ_ATTEMPTS):
+            with self.filesystem.open_input_file(self.path) as file:
+                if (version := _version(file)) is not None:
+                    try:
+                        result = read(file)
+                    except (OSError, ValueError):
+                        if self._has_version(version):
+                            raise
+                    else:
+                        if self._has_version(version):
+                            return result
+            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+        raise OSError(f"{self} was replaced during each of {_READ_ATTEMPTS} reads.")
+
+    def _has_version(self, version: object) -> bool:
+        with self.filesystem.open_input_file(self.path) as file:
+            return _version(file) == version
+
 
 def cache_folder() -> Path:
     """This node's folder for downloads and for copies of remote shards."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "actwise"
     return Path(os.environ.get("ACTWISE_CACHE", default)).expanduser()
+
+
+def _version(file: pa.NativeFile) -> object | None:
+    """The size and the metadata, which has S3's ETag or GCS's generation. None if it is gone."""
+    try:
+        return file.size(), file.metadata()
+    except ValueError:  # pyarrow calls a GCS file closed once its generation has been replaced.
+        return None
 
 
 @functools.cache
