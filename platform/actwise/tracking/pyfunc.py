@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from actwise.errors import UserError
 from actwise.storage import Location
+from actwise.tracking.inputs import read_dialogs
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -19,7 +21,7 @@ def log_model(client: MlflowClient, run_id: str, folder: Location) -> str:
 
     with tempfile.TemporaryDirectory() as scratch:
         for file in folder.children():
-            Location.of(Path(scratch, "files", file.name)).write(file.read())
+            file.copy_to(Location.of(Path(scratch, "files", file.name)))
         mlflow.pyfunc.save_model(
             f"{scratch}/model",
             loader_module=__name__,
@@ -38,9 +40,14 @@ class _Responder:
         self.model = dialog_model(load_model(Location.of(path)))
 
     def predict(self, dialogs: Any, params: Any = None) -> list[dict[str, Any]]:
-        """`dialogs` is a list of `{"messages": [...]}`, or a data frame with that column."""
-        records = dialogs.to_dict("records") if hasattr(dialogs, "to_dict") else dialogs
-        return self.model.replies(records)
+        """A reply for each dialog. `read_dialogs` says which forms they may take."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            records = read_dialogs(dialogs)
+            return self.model.replies(records) if records else []
+        except UserError as error:  # MLflow's server hides the message of any other exception.
+            raise MlflowException.invalid_parameter_value(str(error)) from None
 
 
 _load_pyfunc = _Responder  # The name that MLflow looks for.
