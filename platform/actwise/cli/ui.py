@@ -31,7 +31,7 @@ class Config(Settings):
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     from actwise.storage import Location
-    from actwise.tracking.mirror import tracking_uri
+    from actwise.tracking.client import tracking_uri
     from actwise.training.run import SUMMARY
 
     uri = tracking_uri()

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
-import os
 import re
 import textwrap
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import filelock
 
 from actwise.redaction import redact
 from actwise.storage import Location
+from actwise.tracking.client import is_refusal, open_client
 from actwise.tracking.metrics import MetricsReader, Row
 from actwise.tracking.pyfunc import log_model
 
@@ -25,42 +23,13 @@ if TYPE_CHECKING:
 
 _Ending = tuple[str, Sequence[str], Location | None]
 _FINDING = threading.Lock()  # A sweep's mirrors must not each create its parent.
-LOCAL_STORE = Path("runs/mlflow.db")
 _IDENTITY_TAG = "actwise.id"
 _METRICS_PER_REQUEST = 1000  # MLflow's limit.
 _SECONDS_BETWEEN_SENDS = 10
-_CLIENT_DEFAULTS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    # The mirror does its own retrying. MLflow's would hold up the end of a job for minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
-
-
-def tracking_uri(store: Path = LOCAL_STORE) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{store.resolve()}"
-
-
-def open_client(uri: str, experiment: str) -> tuple[MlflowClient, str]:
-    """A client, and the id of the experiment, which is created if need be."""
-    for name, value in _CLIENT_DEFAULTS.items():
-        os.environ.setdefault(name, value)
-    from mlflow import MlflowClient
-
-    def connect(artifacts: str | None) -> tuple[MlflowClient, str]:
-        client = MlflowClient(uri, registry_uri=uri)
-        if found := client.get_experiment_by_name(experiment):
-            return client, found.experiment_id
-        kind = {"mlflow.experimentKind": "custom_model_development"}  # The UI's view of training.
-        return client, client.create_experiment(experiment, artifacts, kind)
-
-    if not uri.startswith("sqlite:///"):
-        return connect(None)
-    store = Path(uri.removeprefix("sqlite:///")).resolve()
-    store.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(f"{store}.lock"):  # Two jobs must not both create the tables.
-        return connect((store.parent / "mlflow-artifacts").as_uri())
+_LONGEST_NAME = 250  # MLflow's limit, for metrics and runs alike.
+_NAME_PART = re.compile(r"[\w -][\w .-]*")
+_OUTAGE = "MLflow is out of reach. The metrics are kept, and will be sent later. The cause: {}"
+_REFUSAL = "MLflow refuses this run, so its metrics are only in metrics.jsonl. The cause: {}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +37,8 @@ class Entry:
     """A run as MLflow knows it. `identity` finds it again, however often it resumes."""
 
     uri: str
-    experiment: str
+    experiment: str | None
+    """With None, MLflow's environment variables decide, or else the default."""
     identity: str
     name: str
     params: Mapping[str, Any]
@@ -84,7 +54,7 @@ class Mirror:
         self._client: MlflowClient | None = None
         self._ending: _Ending | None = None
         self._wake = threading.Event()
-        self._failing = False
+        self._failure: str | None = None
         self._reader, self._sent_step = MetricsReader(run), 0
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
@@ -92,27 +62,32 @@ class Mirror:
     def close(
         self, status: str, artifacts: Sequence[str] = (), model: Location | None = None
     ) -> bool:
-        """Send the rest, the named files and the model. False if MLflow is out of reach."""
+        """Send the rest, the named files and the model. False if MLflow did not take them."""
         self._ending = status, artifacts, model
         self._wake.set()
         self._thread.join()
-        return not self._failing
+        return self._failure is None
+
+    @property
+    def remedy(self) -> str:
+        """What the user should do after a `close` that returned False."""
+        if self._failure == _REFUSAL:
+            return "Once the cause of its refusal is put right, run the same command again."
+        return "Run the same command again to send the rest."
 
     def _follow(self) -> None:
         while True:
             ending = self._ending
             try:
                 self._send(ending)
-                self._failing = False
+                self._failure = None
             except Exception as error:  # Whatever goes wrong here, training must go on.
                 cause = redact(str(error))
                 logging.getLogger(__name__).warning("MLflow: %s", cause)
-                if not self._failing:
-                    self._say(
-                        "MLflow is out of reach or refuses this run. Its metrics are kept, and "
-                        f"will be sent later. The cause: {textwrap.shorten(cause, 200)}"
-                    )
-                self._client, self._failing = None, True
+                failure = _REFUSAL if is_refusal(error) else _OUTAGE
+                if failure != self._failure:
+                    self._say(failure.format(textwrap.shorten(cause, 400)))
+                self._client, self._failure = None, failure
             if ending:
                 return
             self._wake.wait(_SECONDS_BETWEEN_SENDS)
@@ -164,7 +139,7 @@ def _find_or_create(client: MlflowClient, experiment: str, entry: Entry) -> Run:
     tags = {_IDENTITY_TAG: entry.identity}
     if entry.parent:
         tags["mlflow.parentRunId"] = _find_or_create(client, experiment, entry.parent).info.run_id
-    return client.create_run(experiment, tags=tags, run_name=entry.name)
+    return client.create_run(experiment, tags=tags, run_name=entry.name[:_LONGEST_NAME])
 
 
 def _requests(rows: Sequence[Row]) -> Iterator[list[Metric]]:
@@ -174,7 +149,7 @@ def _requests(rows: Sequence[Row]) -> Iterator[list[Metric]]:
     batch: list[Metric] = []
     for row in rows:
         metrics = [
-            Metric(re.sub(r"[^\w/ -]", "_", name), value, int(row["time"] * 1000), row["step"])
+            Metric(_metric_name(name), value, int(row["time"] * 1000), row["step"])
             for name, value in row.items()
             if value is not None and name != "time"
         ]
@@ -184,3 +159,12 @@ def _requests(rows: Sequence[Row]) -> Iterator[list[Metric]]:
         batch += metrics
     if batch:
         yield batch
+
+
+def _metric_name(name: str) -> str:
+    """A name that MLflow takes. It refuses a whole request for one bad name, such as an act's."""
+    if len(name) <= _LONGEST_NAME and all(map(_NAME_PART.fullmatch, name.split("/"))):
+        return name
+    suffix = "-" + hashlib.sha256(name.encode()).hexdigest()[:6]  # Keeps different names apart.
+    parts = [re.sub(r"[^\w -]", "_", part) or "_" for part in name.split("/")]
+    return "/".join(parts)[: _LONGEST_NAME - len(suffix)] + suffix

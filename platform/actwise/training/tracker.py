@@ -12,7 +12,8 @@ from actwise.redaction import redact
 from actwise.settings import flatten
 from actwise.shards.format import Manifest
 from actwise.storage import Location
-from actwise.tracking.mirror import LOCAL_STORE, Entry, Mirror, tracking_uri
+from actwise.tracking.client import LOCAL_STORE, chosen_experiment, tracking_uri
+from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.config import EXECUTION, PretrainConfig
 from actwise.training.run import CONFIG, FORMAT_VERSION, SUMMARY, is_temporary
 
@@ -48,16 +49,17 @@ def conclude(
 ) -> dict[str, Any]:
     """Bring MLflow up to date with a finished run, unless it already is. Returns the summary."""
     summary = (run / SUMMARY).read_record(FORMAT_VERSION)
-    if mirror or not summary.get("mlflow_complete"):
+    destination = {
+        "mlflow_uri": redact(entry.uri),
+        "mlflow_experiment": chosen_experiment(entry.experiment),
+    }
+    is_redirected = any(summary.get(key) != value for key, value in destination.items())
+    if mirror or is_redirected or not summary.get("mlflow_complete"):
         mirror = mirror or Mirror(entry, run, say)
         complete = mirror.close("FINISHED", artifacts=(CONFIG, SUMMARY))
         if not complete:
-            say("MLflow lacks part of this run. Run the same command again to send the rest.")
-        summary |= {
-            "mlflow_uri": redact(entry.uri),
-            "mlflow_run_id": mirror.run_id,
-            "mlflow_complete": complete,
-        }
+            say(f"MLflow lacks part of this run. {mirror.remedy}")
+        summary |= destination | {"mlflow_run_id": mirror.run_id, "mlflow_complete": complete}
         (run / SUMMARY).write_record(FORMAT_VERSION, summary)
     return summary | {"run": str(run)}
 
