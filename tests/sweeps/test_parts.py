@@ -7,25 +7,14 @@ import pytest
 from actwise.errors import UserError
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.findings import Outcome, rank, verdicts
 from actwise.sweeps.report import trials_csv
+from actwise.sweeps.results import Outcome
 from actwise.sweeps.space import Space
 from actwise.sweeps.tuning import AshaByRatio
 
 
 def space(*grid, **settings):
     return Space(SweepConfig.parse({"grid": list(grid), **settings}))
-
-
-def outcomes(scores):
-    """`scores` maps (kl, ratio) to each seed's act F1."""
-    grid = space("loss.kl=0,1", "labeled_ratio=0.1,1")
-    trials = [
-        (grid.trial({"loss.kl": kl, "labeled_ratio": ratio}, seed), score)
-        for (kl, ratio), by_seed in scores.items()
-        for seed, score in enumerate(by_seed)
-    ]
-    return [Outcome(t, "finished", None, {"valid/act_f1": score}, [], 1) for t, score in trials]
 
 
 def test_a_grid_has_each_combination_once_and_pairs_its_seeds():
@@ -71,19 +60,9 @@ def test_a_bad_grid_is_refused_before_anything_runs(grid, message):
         space(grid)
 
 
-def test_a_difference_is_judged_on_paired_seeds():
-    scores = {(0, 1): [0.70, 0.80, 0.90], (1, 1): [0.72, 0.821, 0.919]}
-    scores |= {(0, 0.1): [0.5, 0.6, 0.7], (1, 0.1): [0.7, 0.5, 0.66]}
-    best, few, _, labels = verdicts(rank(outcomes(scores), "act_f1"), "act_f1")
-    assert best.startswith("Best: loss.kl=1, labeled_ratio=1") and "beyond the noise" in best
-    assert few.startswith("At labeled_ratio=0.1: loss.kl=1") and "within the noise" in few
-    assert "76% at 0.1" in labels and labels.endswith("reaches 95% is 1.")
-    lone = verdicts(rank(outcomes({(0, 1): [0.7], (1, 1): [0.9]}), "act_f1"), "act_f1")
-    assert "One seed cannot tell" in lone[0]
-
-
-def test_a_setting_does_not_win_on_its_one_surviving_seed():
-    assert rank(outcomes({(0, 1): [0.7, 0.8], (1, 1): [0.79]}), "act_f1")[0].point["loss.kl"] == 0
+def test_a_count_of_trials_is_refused_in_a_grid_search():
+    with pytest.raises(UserError, match="--trials does nothing"):
+        space("lr=1e-3,1e-2", trials=1)
 
 
 def test_asha_compares_only_trials_of_one_labelled_ratio(tmp_path):

@@ -13,6 +13,7 @@ from actwise.sweeps.report import report_html
 from actwise.sweeps.sweep import sweep
 from actwise.tracking.mirror import open_client
 from tests import jobs
+from tests.sweeps.test_verdicts import outcomes
 
 MARKUP = "<img src=x onerror=alert(1)>"
 GRID = ["--grid=loss.kl=0,1", "--grid=labeled_ratio=0,0.5,1", "--labeled_share=0.5", "--seeds=1"]
@@ -114,8 +115,6 @@ def test_the_report_opens_without_network_or_errors_and_markup_stays_text(swept,
 
 
 def test_markup_in_a_dialog_or_a_chart_label_stays_text(page):
-    from tests.sweeps.test_parts import outcomes
-
     (outcome,) = outcomes({(0, 1): [0.5]})
     link = '<a href="https://example.org">x</a>'
     outcome.summary["samples"] = [{"prompt": MARKUP, "reply": link, "acts": [], "true_reply": ""}]

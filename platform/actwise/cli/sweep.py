@@ -26,5 +26,6 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
     for verdict in summary["verdicts"]:
         terminal.print(verdict)
     terminal.print(f"\nReport: {summary['run']}/report.html")
-    best = shlex.quote(summary["run"] + "/best.yaml")
-    terminal.print(f"Next:   actwise {summary['command']} --config {best}")
+    if summary["best"] is not None:
+        best = shlex.quote(summary["run"] + "/best.yaml")
+        terminal.print(f"Next:   actwise {summary['command']} --config {best}")

@@ -9,8 +9,9 @@ from actwise.errors import UserError
 from actwise.redaction import redact
 from actwise.shards.format import Manifest
 from actwise.storage import Location
-from actwise.sweeps.findings import Outcome, rank, verdicts
+from actwise.sweeps.findings import has_winner, verdicts
 from actwise.sweeps.report import report_html, trials_csv
+from actwise.sweeps.results import Outcome, rank
 from actwise.sweeps.space import Space
 from actwise.sweeps.trial import TRIALS
 from actwise.tracking.mirror import Entry, Mirror
@@ -19,6 +20,7 @@ from actwise.training.watcher import Watcher
 
 REPORT, TABLE, BEST = "report.html", "trials.csv", "best.yaml"
 _GATE_EXAMPLES = 512
+_NO_WINNER = b"# No winner: the trials learnt too little to rank. These settings led by chance.\n"
 
 
 def write_answer(
@@ -29,37 +31,37 @@ def write_answer(
     mirror: Mirror,
     watcher: Watcher,
 ) -> dict[str, Any]:
-    figure = space.config.best_by
+    metric = space.config.best_by
     outcomes = sorted(outcomes, key=lambda outcome: outcome.trial.name)
-    ranked = rank(outcomes, figure)
+    ranked = rank(outcomes, metric)
     if outcomes:
         (folder / TABLE).write(trials_csv(outcomes).encode())
     if not ranked:
         cause = next((outcome.error for outcome in outcomes if outcome.error), "See its log.txt.")
         raise UserError(f"No trial of {folder} finished. {cause}")
-    best = min(
-        ranked[0].runs, key=lambda run: run.trial.config.error(run.summary[f"valid/{figure}"])
-    )
-    model = folder / TRIALS / best.trial.name / MODEL
-    (folder / BEST).write(as_yaml(space.trial(best.trial.point, 0).config))
-    shards = [Location.of(name) for name in best.trial.config.data]
-    gates = _gates(model, shards) if best.trial.config.recipe == "galaxy" else {}
-    (folder / REPORT).write(report_html(folder.name, outcomes, figure, gates).encode())
+    top, is_winner = ranked[0].best_run(metric).trial, has_winner(ranked, metric)
+    model = folder / TRIALS / top.name / MODEL
+    settings = as_yaml(space.trial(top.point, 0).config)
+    (folder / BEST).write(settings if is_winner else _NO_WINNER + settings)
+    shards = [Location.of(name) for name in top.config.data]
+    gates = _gates(model, shards) if top.config.recipe == "galaxy" else {}
+    (folder / REPORT).write(report_html(folder.name, outcomes, metric, gates).encode())
 
-    if not mirror.close("FINISHED", artifacts=(REPORT, TABLE, BEST), model=model):
-        watcher.say("MLflow lacks part of this sweep. Run the same command again to send the rest.")
+    is_logged = mirror.close("FINISHED", artifacts=(REPORT, TABLE, BEST), model=model)
+    if not is_logged:
+        watcher.say(f"MLflow lacks part of this sweep. {mirror.remedy}")
     statuses = [outcome.status for outcome in outcomes]
     summary = {
         "run": str(folder),
-        "best": best.trial.point,
-        f"valid/{figure}": ranked[0].mean(figure),
-        "verdicts": verdicts(ranked, figure),
+        "best": top.point if is_winner else None,
+        f"valid/{metric}": ranked[0].mean(metric),
+        "verdicts": verdicts(ranked, metric),
         "trials": {name: statuses.count(name) for name in ("finished", "stopped", "failed")},
         "model": str(model),
         "command": "finetune" if space.config.task else "pretrain",
         "mlflow_uri": redact(parent.uri),
         "mlflow_run_id": mirror.run_id,
-        "mlflow_model": mirror.run_id and f"runs:/{mirror.run_id}/model",
+        "mlflow_model": f"runs:/{mirror.run_id}/model" if is_logged else None,
     }
     (folder / SUMMARY).write_record(FORMAT_VERSION, summary)
     return summary

@@ -10,14 +10,14 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from actwise.sweeps.findings import RATIO, Setting
+from actwise.sweeps.results import RATIO, Setting
 from actwise.sweeps.space import short
 
 _MOST_LINES = 12
 _text = html.escape  # Plotly reads a few tags, links among them, in any label.
 
 
-def heat_map(ranked: Sequence[Setting], figure: str, lower_is_better: bool) -> go.Figure:
+def heat_map(ranked: Sequence[Setting], metric: str, lower_is_better: bool) -> go.Figure:
     """Labelled ratio across, where it was swept, and the other settings down."""
     across = RATIO if RATIO in ranked[0].point else list(ranked[0].point)[-1]
     ordered = sorted(ranked, key=lambda s: [_order(value) for value in s.point.values()])
@@ -28,38 +28,38 @@ def heat_map(ranked: Sequence[Setting], figure: str, lower_is_better: bool) -> g
     trace = go.Heatmap(
         x=[_text(short(column)) for column in columns],
         y=[_text(row) for row in rows],
-        z=[[cell and cell.mean(figure) for cell in row] for row in grid],
-        text=[[cell.shown(figure) if cell else "" for cell in row] for row in grid],
+        z=[[cell and cell.mean(metric) for cell in row] for row in grid],
+        text=[[cell.shown(metric) if cell else "" for cell in row] for row in grid],
         texttemplate="%{text}",
         colorscale="Blues",
         reversescale=lower_is_better,
     )
-    chart = _chart([trace], f"Validation {figure}", across, "")
+    chart = _chart([trace], f"Validation {metric}", across, "")
     return chart.update_xaxes(type="category").update_yaxes(type="category")
 
 
-def label_efficiency(ranked: Sequence[Setting], figure: str) -> go.Figure:
+def label_efficiency(ranked: Sequence[Setting], metric: str) -> go.Figure:
     traces = []
     for label in list(dict.fromkeys(s.label(RATIO) for s in ranked))[:_MOST_LINES]:
         line = sorted((s for s in ranked if s.label(RATIO) == label), key=lambda s: s.point[RATIO])
-        means, spreads = [s.mean(figure) for s in line], [s.spread(figure) for s in line]
+        means, spreads = [s.mean(metric) for s in line], [s.spread(metric) for s in line]
         x = [s.point[RATIO] for s in line]
         traces.append(go.Scatter(x=x, y=means, error_y={"array": spreads}, name=_text(label)))
     chart = _chart(
-        traces, "Label efficiency (mean and standard deviation over seeds)", RATIO, figure
+        traces, "Label efficiency (mean and standard deviation over seeds)", RATIO, metric
     )
     ratios = sorted({s.point[RATIO] for s in ranked})
     return chart.update_xaxes(type="log" if ratios[0] else "linear", tickvals=ratios)
 
 
-def learning_curves(ranked: Sequence[Setting], figure: str) -> go.Figure:
+def learning_curves(ranked: Sequence[Setting], metric: str) -> go.Figure:
     traces = []
     for setting in ranked[:_MOST_LINES]:
         points = sorted(
-            (row["step"], row[f"valid/{figure}"])
-            for run in setting.runs
+            (row["step"], row[f"valid/{metric}"])
+            for run in setting.finished
             for row in run.curve
-            if row[f"valid/{figure}"] is not None
+            if row.get(f"valid/{metric}") is not None
         )
         means = {
             step: statistics.mean(value for _, value in group)
@@ -68,11 +68,11 @@ def learning_curves(ranked: Sequence[Setting], figure: str) -> go.Figure:
         traces.append(
             go.Scatter(x=list(means), y=list(means.values()), name=_text(setting.label()))
         )
-    return _chart(traces, "Learning curves", "step", figure)
+    return _chart(traces, "Learning curves", "step", metric)
 
 
 def per_act(settings: Sequence[Setting]) -> go.Figure:
-    names = dict.fromkeys(name for s in settings for run in s.runs for name in run.summary)
+    names = dict.fromkeys(name for s in settings for run in s.finished for name in run.summary)
     acts = [
         name.removeprefix("valid/act_f1/") for name in names if name.startswith("valid/act_f1/")
     ]
@@ -91,7 +91,7 @@ def gate_distribution(gates: Mapping[str, Sequence[float]]) -> go.Figure:
         go.Histogram(x=list(values), xbins=bins, histnorm="percent", name=_text(corpus))
         for corpus, values in gates.items()
     ]
-    chart = _chart(traces, "The best model's gate on held-out replies", "gate", "% of a corpus")
+    chart = _chart(traces, "The top model's gate on held-out replies", "gate", "% of a corpus")
     return chart.update_layout(showlegend=True).update_xaxes(range=[0, 1])
 
 

@@ -42,6 +42,11 @@ class SweepConfig(FinetuneConfig):
         recipe = given.get("recipe", "supervised" if given.get("task") else "galaxy")
         if recipe != "galaxy" and "grid" not in given:
             raise UserError("Say what to vary, such as --grid lr=1e-4,3e-4.")
+        if "trials" in given and given.get("search", "grid") == "grid":
+            raise UserError(
+                "--trials does nothing in a grid search, which tries every combination. "
+                "Leave it out, or add --search random or optuna."
+            )
         return {"recipe": recipe} | given
 
     @model_validator(mode="after")

@@ -1,116 +1,93 @@
-"""What a sweep's trials say: the best setting, whether it stands out, and the labels needed."""
+"""A sweep's verdicts in words: the best setting, whether it stands out, and the labels needed."""
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from scipy import stats
+from actwise.sweeps import noise
+from actwise.sweeps.results import RATIO, Setting
+from actwise.sweeps.space import short
 
-from actwise.sweeps.space import Point, Trial, short
-
-RATIO = "labeled_ratio"
 _ENOUGH = 0.95
 
 
-@dataclass(frozen=True)
-class Outcome:
-    trial: Trial
-    status: str
-    """finished, stopped or failed"""
-    error: str | None
-    summary: dict[str, Any]
-    curve: list[dict[str, Any]]
-    """The lines of its metrics that have a validation."""
-    seconds: float
-    """How long this sweep gave it, which is little if an earlier one had finished it."""
+def has_winner(ranked: Sequence[Setting], metric: str) -> bool:
+    """Whether the top setting has learnt enough for the ranking to mean something."""
+    return noise.why_not_learnt(ranked[0], metric) is None
 
 
-@dataclass(frozen=True)
-class Setting:
-    """The finished trials of one point."""
-
-    point: Point
-    runs: list[Outcome]
-
-    def label(self, *without: str) -> str:
-        return ", ".join(f"{k}={short(v)}" for k, v in self.point.items() if k not in without)
-
-    def by_seed(self, figure: str) -> dict[int, float]:
-        found = {run.trial.config.seed: run.summary.get(f"valid/{figure}") for run in self.runs}
-        return {seed: value for seed, value in found.items() if value is not None}
-
-    def mean(self, figure: str) -> float | None:
-        values = self.by_seed(figure).values()
-        return statistics.mean(values) if values else None
-
-    def spread(self, figure: str) -> float | None:
-        """The standard deviation over seeds."""
-        values = self.by_seed(figure).values()
-        return statistics.stdev(values) if len(values) > 1 else None
-
-    def shown(self, figure: str) -> str:
-        mean, spread = self.mean(figure), self.spread(figure)
-        return (
-            "" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
-        )
-
-
-def rank(outcomes: Sequence[Outcome], figure: str) -> list[Setting]:
-    """Best first. A setting that lost seeds to ASHA or a failure comes after those that kept
-    them, since its mean is of its luckiest ones."""
-    groups: dict[str, Setting] = {}
-    for outcome in outcomes:
-        if outcome.summary.get(f"valid/{figure}") is not None:
-            point = outcome.trial.point
-            groups.setdefault(repr(point), Setting(point, [])).runs.append(outcome)
-    return sorted(
-        groups.values(),
-        key=lambda s: (-len(s.runs), s.runs[0].trial.config.error(s.mean(figure) or 0.0)),
-    )
-
-
-def verdicts(ranked: Sequence[Setting], figure: str) -> list[str]:
-    if not ranked:
-        return ["No trial finished."]
-    lines = [f"Best: {_against_next(ranked, figure)}"]
-    ratios = sorted({s.point[RATIO] for s in ranked if RATIO in s.point})
-    groups = {ratio: [s for s in ranked if s.point[RATIO] == ratio] for ratio in ratios}
-    if len(ratios) > 1:
-        lines += [
-            f"At {RATIO}={short(ratio)}: {_against_next(group, figure, RATIO)}"
-            for ratio, group in groups.items()
-            if len(group) > 1
+def verdicts(ranked: Sequence[Setting], metric: str) -> list[str]:
+    if reason := noise.why_not_learnt(ranked[0], metric):
+        return [
+            f"No winner: the trials learnt too little to rank. At most, {reason}. "
+            "Train for more --steps, or give more data."
         ]
-        measure = label_figure(figure)
-        f1 = {ratio: group[0].mean(measure) or 0.0 for ratio, group in groups.items()}
-        if most := f1[ratios[-1]]:
-            shares = ", ".join(f"{f1[r] / most:.0%} at {short(r)}" for r in ratios[:-1])
-            enough = next(ratio for ratio in ratios if f1[ratio] >= _ENOUGH * most)
-            lines.append(
-                f"Labels: {measure} is {shares}, against {RATIO}={short(ratios[-1])}. "
-                f"The smallest ratio tried that reaches {_ENOUGH:.0%} is {short(enough)}."
-            )
+    lines = [f"Best: {_against_next(ranked, metric)}"]
+    ratios = sorted({setting.point[RATIO] for setting in ranked if RATIO in setting.point})
+    if len(ratios) < 2:
+        return lines
+    groups = {ratio: [s for s in ranked if s.point[RATIO] == ratio] for ratio in ratios}
+    for ratio, group in groups.items():
+        if reason := noise.why_not_learnt(group[0], metric):
+            lines.append(f"At {RATIO}={short(ratio)}: too little was learnt to rank: {reason}.")
+        elif len(group) > 1:
+            lines.append(f"At {RATIO}={short(ratio)}: {_against_next(group, metric, RATIO)}")
+    best_by_ratio = {ratio: group[0] for ratio, group in groups.items()}
+    if advice := _label_advice(best_by_ratio, label_metric(metric)):
+        lines.append(advice)
     return lines
 
 
-def label_figure(figure: str) -> str:
-    """What tells how much the labels are worth."""
-    return figure if figure == "combined" else "act_f1"
+def label_metric(metric: str) -> str:
+    """The metric that tells how much the labels are worth."""
+    return metric if metric == "combined" else "act_f1"
 
 
-def _against_next(ranked: Sequence[Setting], figure: str, *without: str) -> str:
+def _against_next(ranked: Sequence[Setting], metric: str, *without: str) -> str:
     best = ranked[0]
-    text = f"{best.label(*without)}, with {figure} {best.shown(figure)}."
+    text = f"{best.label(*without)}, with {metric} {_score(best, metric)}."
     if len(ranked) == 1:
         return text
-    ours, theirs = best.by_seed(figure), ranked[1].by_seed(figure)
-    gaps = [ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()]
-    text += f" Next is {ranked[1].label(*without)}, with {ranked[1].shown(figure)}"
-    if len(gaps) < 2:
-        return f"{text}. One seed cannot tell that from noise: add --seeds 3."
-    margin = stats.t.ppf(0.975, len(gaps) - 1) * statistics.stdev(gaps) / len(gaps) ** 0.5
-    side = "beyond" if abs(statistics.mean(gaps)) > margin else "within"
-    return f"{text}: the difference is {side} the noise (paired 95% interval ± {margin:.3f})."
+    runner_up = ranked[1]
+    text += f" Next is {runner_up.label(*without)}, with {_score(runner_up, metric)}"
+    if (measured := noise.lead(best, runner_up, metric)) is None:
+        if len(best.outcomes) == 1:
+            return f"{text}. One seed cannot tell that from noise: add --seeds 3."
+        return f"{text}. Too few seeds finished in both to tell that from noise: raise --seeds."
+    lead, margin = measured
+    sample = noise.describe_sample(best, metric)
+    basis = f"the seeds and {sample}" if sample else "the seeds alone"
+    side = "beyond" if lead > margin else "within"
+    return (
+        f"{text}: the difference is {side} the noise (95% interval ± {margin:.3f}, from {basis})."
+    )
+
+
+def _score(setting: Setting, metric: str) -> str:
+    lost = setting.lost_seeds()
+    return f"{setting.shown(metric)} ({lost})" if lost else setting.shown(metric)
+
+
+def _label_advice(best_by_ratio: dict[float, Setting], metric: str) -> str | None:
+    """How few labels would do. The ratios are in rising order."""
+    *smaller, largest = best_by_ratio
+    reference = best_by_ratio[largest]
+    if not (full_score := reference.mean(metric)) or noise.why_not_learnt(reference, metric):
+        return None
+    shares = {r: (setting.mean(metric) or 0.0) / full_score for r, setting in best_by_ratio.items()}
+    listed = ", ".join(f"{shares[ratio]:.0%} at {short(ratio)}" for ratio in smaller)
+    text = f"Labels: {metric} is {listed}, against {RATIO}={short(largest)}."
+
+    uncertainty = noise.sampling_margin(reference, metric) / full_score
+    is_close = any(abs(shares[ratio] - _ENOUGH) < uncertainty for ratio in smaller)
+    if is_close and uncertainty > 1 - _ENOUGH:
+        return (
+            f"{text} With {noise.describe_sample(reference, metric)} these are uncertain by "
+            f"± {uncertainty:.0%}, too much to say which ratio reaches {_ENOUGH:.0%}."
+        )
+    enough = next(
+        ratio
+        for ratio, setting in best_by_ratio.items()
+        if shares[ratio] >= _ENOUGH and not noise.why_not_learnt(setting, metric)
+    )
+    return f"{text} The smallest ratio tried that reaches {_ENOUGH:.0%} is {short(enough)}."

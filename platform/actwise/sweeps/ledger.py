@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.tune.search.repeater import TRIAL_INDEX
 
+from actwise.redaction import redact
 from actwise.storage import Location
-from actwise.sweeps.findings import Outcome
+from actwise.sweeps.results import Outcome
 from actwise.sweeps.space import Point, Trial
-from actwise.sweeps.trial import FAILURE, TRIALS
+from actwise.sweeps.trial import TRIALS
 from actwise.tracking.metrics import MetricsReader
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.rank import release_reservation
@@ -39,10 +41,11 @@ class Ledger(tune.Callback):
         )
         self._folder, self._parent, self._make_trial = folder, parent, make_trial
         self._total, self._watcher = total, watcher
+        self._say_once = functools.cache(watcher.say)  # Every trial meets the same MLflow outage.
         self._running: dict[str, tuple[Trial, Entry, Mirror | None, float]] = {}
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        point, repeat = trial.config["point"], trial.config[TRIAL_INDEX]
+        point, repeat = trial.config["point"], trial.config["repeat"]
         if point not in self.points:
             self.points.append(point)
             (self._folder / POINTS).write_json(self.points)
@@ -52,44 +55,47 @@ class Ledger(tune.Callback):
         entry = entry_for(run, f"{self._parent.identity}-{ours.name}", ours.config, shards)
         params = {**entry.params, **ours.point}
         entry = dataclasses.replace(entry, uri=self._parent.uri, params=params, parent=self._parent)
-        mirror = None if (run / SUMMARY).exists() else Mirror(entry, run, self._watcher.say)
+        mirror = None if (run / SUMMARY).exists() else Mirror(entry, run, self._say_once)
         self._running[trial.trial_id] = ours, entry, mirror, time.monotonic()
         self._watcher.trials(len(self.outcomes), self._total)
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._close(trial.trial_id, failed=False)
+        self._close(trial, trial.last_result.get("failure"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._close(trial.trial_id, failed=True)
+        self._close(trial, trial.last_result.get("failure") or _crash_cause(trial))
 
     def abandon(self) -> None:
         for _, _, mirror, _ in self._running.values():
             if mirror:
                 mirror.close("KILLED")
 
-    def _close(self, trial_id: str, failed: bool) -> None:
-        if trial_id not in self._running:  # Its worker could not start, and Tune has said why.
-            return
-        trial, entry, mirror, began = self._running.pop(trial_id)
+    def _close(self, tune_trial: Any, error: str | None) -> None:
+        if tune_trial.trial_id not in self._running:  # Its worker could not even start.
+            self.on_trial_start(0, [], tune_trial)
+        trial, entry, mirror, began = self._running.pop(tune_trial.trial_id)
         seconds, run = time.monotonic() - began, self._folder / TRIALS / trial.name
-        error = "its worker died" if failed else None
-        if (run / FAILURE).exists():
-            error = (run / FAILURE).read().decode()
-            (run / FAILURE).remove()
-        summary: dict[str, Any] = {}
-        if (run / SUMMARY).exists():
-            status, summary = "finished", conclude(run, entry, mirror, self._watcher.say)
+        curve = [row for row in MetricsReader(run).new_rows() if "valid/loss" in row]
+        # After an error, a summary is an earlier start's, with other settings or data.
+        if not error and (run / SUMMARY).exists():
+            summary = conclude(run, entry, mirror, self._say_once)
+            outcome = Outcome(trial, "finished", None, summary, curve, seconds)
         else:
-            status = "failed" if error else "stopped"
+            outcome = Outcome(trial, "failed" if error else "stopped", error, {}, curve, seconds)
             if error:
                 self._watcher.say(f"Trial {trial.name} failed: {error}")
                 release_reservation(run)
-            assert mirror
-            mirror.close("FAILED" if error else "KILLED")
-        curve = [row for row in MetricsReader(run).new_rows() if "valid/loss" in row]
-        self.outcomes[trial.name] = Outcome(trial, status, error, summary, curve, seconds)
+            if mirror:
+                mirror.close("FAILED" if error else "KILLED")
+        self.outcomes[trial.name] = outcome
         self._watcher.trials(len(self.outcomes), self._total)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Tune pickles its callbacks for a restore that is never used here."""
         return tune.Callback, ()
+
+
+def _crash_cause(tune_trial: Any) -> str:
+    """The last line of Tune's error file, for a worker that could not report its own failure."""
+    last_line = Path(tune_trial.error_file).read_text().strip().rpartition("\n")[2]
+    return redact(last_line)

@@ -12,10 +12,11 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from actwise.sweeps import charts
-from actwise.sweeps.findings import RATIO, Outcome, label_figure, rank, verdicts
+from actwise.sweeps.findings import has_winner, label_metric, verdicts
+from actwise.sweeps.results import RATIO, Outcome, rank
 from actwise.sweeps.space import short
 
-_FIGURES = (
+_METRICS = (
     *("combined", "inform", "success", "match", "success_f1", "bleu", "joint_goal_accuracy"),
     *("inference_accuracy", "act_f1", "token_nll", "selection_accuracy"),
     *("knowledge_accuracy", "latents_used", "delta_p"),
@@ -23,42 +24,38 @@ _FIGURES = (
 
 
 def report_html(
-    name: str, outcomes: Sequence[Outcome], figure: str, gates: Mapping[str, Sequence[float]]
+    name: str, outcomes: Sequence[Outcome], metric: str, gates: Mapping[str, Sequence[float]]
 ) -> str:
-    """One file that needs no network."""
-    ranked = rank(outcomes, figure)
-    drawn = []
-    if ranked:
-        best_by_ratio = {s.point.get(RATIO): s for s in reversed(ranked)}
-        drawn = [
-            charts.heat_map(ranked, figure, ranked[0].runs[0].trial.config.error(1) > 0),
-            *(
-                [charts.label_efficiency(ranked, label_figure(figure))]
-                if len(best_by_ratio) > 1
-                else []
-            ),
-            charts.learning_curves(ranked, figure),
-            charts.per_act([s for s in ranked if s in best_by_ratio.values()]),
-            charts.gate_distribution(gates),
-        ]
+    """One file that needs no network. At least one trial must have finished."""
+    ranked = rank(outcomes, metric)
+    best_by_ratio = {setting.point.get(RATIO): setting for setting in reversed(ranked)}
+    drawn = [charts.heat_map(ranked, metric, lower_is_better=ranked[0].error(1) > 0)]
+    if len(best_by_ratio) > 1:
+        drawn.append(charts.label_efficiency(ranked, label_metric(metric)))
+    drawn += [
+        charts.learning_curves(ranked, metric),
+        charts.per_act([setting for setting in ranked if setting in best_by_ratio.values()]),
+        charts.gate_distribution(gates),
+    ]
     template = Path(__file__).with_name("report.html").read_text("utf-8")
     options = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
     page: str = jinja2.Template(template, autoescape=True).render(
         name=name,
         plotly=get_plotlyjs(),
-        verdicts=verdicts(ranked, figure),
+        verdicts=verdicts(ranked, metric),
+        has_winner=has_winner(ranked, metric),
         charts=[chart.to_html(**options) for chart in drawn if chart.data],
-        figures=_figures(outcomes),
+        metrics=_metrics(outcomes),
         ranked=ranked,
         unfinished=[outcome for outcome in outcomes if outcome.status != "finished"],
-        samples=ranked[0].runs[0].summary["samples"] if ranked else [],
+        samples=ranked[0].best_run(metric).summary["samples"],
     )
     return page
 
 
 def trials_csv(outcomes: Sequence[Outcome]) -> str:
     measures = [
-        *(f"valid/{figure}" for figure in _figures(outcomes)),
+        *(f"valid/{metric}" for metric in _metrics(outcomes)),
         "best_step",
         "training_seconds",
     ]
@@ -81,8 +78,8 @@ def trials_csv(outcomes: Sequence[Outcome]) -> str:
     return text.getvalue()
 
 
-def _figures(outcomes: Sequence[Outcome]) -> list[str]:
-    return [name for name in _FIGURES if any(f"valid/{name}" in o.summary for o in outcomes)]
+def _metrics(outcomes: Sequence[Outcome]) -> list[str]:
+    return [name for name in _METRICS if any(f"valid/{name}" in o.summary for o in outcomes)]
 
 
 def _cell(value: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
 import random
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,9 @@ class Range:
     high: float
     log: bool
     whole: bool
+
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, int | float) and self.low <= value <= self.high
 
     def draw(self, rng: random.Random) -> float:
         ends = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
@@ -73,20 +77,33 @@ class Space:
         self._files = {path: read_yaml(path) for path in _ends(self.axes.get(CONFIG_KEY, []))}
         self.corners = [self.trial(point, 0) for point in self._product()]
         """A trial for each combination of values and range ends. Making them checks them all."""
+        for key, values in self.axes.items():
+            if not isinstance(values, Range):  # From here on as validated, so that 1 equals 1.0.
+                self.axes[key] = _distinct(corner.point[key] for corner in self.corners)
 
     def points(self) -> list[Point]:
         """The settings of a grid or random search, without repeats."""
-        points = [trial.point for trial in self.corners]
         if self.config.search == "random":
             rng = random.Random(self.config.seed)
-            points = [
-                {
-                    key: values.draw(rng) if isinstance(values, Range) else rng.choice(values)
-                    for key, values in self.axes.items()
-                }
-                for _ in range(self.config.trials)
-            ]
-        return list({self.trial(point, 0).name: point for point in points}.values())
+            return _distinct(self.draw(rng) for _ in range(self.config.trials))
+        return list(self._product())
+
+    def draw(self, rng: random.Random) -> Point:
+        return {
+            key: values.draw(rng) if isinstance(values, Range) else rng.choice(values)
+            for key, values in self.axes.items()
+        }
+
+    def within(self, points: Iterable[Point]) -> list[Point]:
+        """Those of an earlier sweep's points that this one could try too."""
+        found = []
+        for point in points:
+            with contextlib.suppress(UserError):  # Its values do not go with today's settings.
+                if point.keys() == self.axes.keys():
+                    found.append(self.trial(point, 0).point)
+        return _distinct(
+            point for point in found if all(point[key] in self.axes[key] for key in point)
+        )
 
     def trial(self, point: Mapping[str, Any], repeat: int) -> Trial:
         """Its point holds the values as validated, so that 1 and 1.0 are the same trial."""
@@ -125,6 +142,10 @@ def _with_ranking(config: SweepConfig, recipes: list[Any]) -> SweepConfig:
             "Give them one --backbone."
         )
     return config
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list({json.dumps(value): value for value in values}.values())
 
 
 def _ends(values: list[Any] | Range) -> list[Any]:

@@ -25,7 +25,7 @@ from actwise.training.rank import lasting_cause, load_trainer
 from actwise.training.run import SUMMARY
 from actwise.training.watcher import Watcher
 
-TRIALS, FAILURE = "trials", ".failure.txt"
+TRIALS = "trials"
 STOPPED = "stopped.json"
 """Tells a trial that ASHA has ended it."""
 
@@ -34,9 +34,10 @@ def run_trial(config: PretrainConfig, run: Location, placement: Placement) -> No
     try:
         with contextlib.suppress(_Stopped):
             _train(config, run, placement)
+    except UserError as error:  # The worker is sound, so it stays for the next trial.
+        tune.report({"failure": redact(str(error))})
     except Exception as error:  # Tune tells its callbacks that a trial failed, but not why.
-        cause = str(error) if isinstance(error, UserError) else repr(error)
-        (run / FAILURE).write(redact(cause).encode())
+        tune.report({"failure": redact(repr(error))})
         raise
 
 

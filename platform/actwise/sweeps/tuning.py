@@ -9,12 +9,10 @@ from typing import Any
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
-from ray.tune.search import ConcurrencyLimiter, Repeater, Searcher
-from ray.tune.search.repeater import TRIAL_INDEX
 
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.space import Point, Range, Space
+from actwise.sweeps.space import Point, Space
 from actwise.sweeps.trial import STOPPED, TRIALS
 from actwise.training.placement import Placement, capacity
 from actwise.training.run import SCRATCH
@@ -41,25 +39,26 @@ def run_tuner(
     folder: Location,
     earlier: list[Point],
 ) -> None:
-    """`train` takes a point and a repeat. `earlier` is what a search tried before it was killed."""
+    """`train` takes a point and a repeat. `earlier` is what this sweep tried in earlier starts."""
     config, scratch = space.config, folder / SCRATCH
     for name, value in _TUNE_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    at_once = concurrency(config, placement)
-    options: dict[str, Any] = {"max_concurrent_trials": at_once}
-    parameters: dict[str, Any] = {TRIAL_INDEX: tune.grid_search(list(range(config.seeds)))}
+    options: dict[str, Any] = {"max_concurrent_trials": concurrency(config, placement)}
+    parameters: dict[str, Any] = {}
     if config.search == "optuna":
-        parameters = {"point": {key: _domain(values) for key, values in space.axes.items()}}
-        searcher = _optuna(config, earlier, at_once)
-        options = {"search_alg": searcher, "num_samples": config.trials * config.seeds}
+        from actwise.sweeps.search import OptunaSearcher
+
+        options["search_alg"] = OptunaSearcher(space, space.within(earlier))
+        options["num_samples"] = config.trials * config.seeds
     else:
+        parameters["repeat"] = tune.grid_search(list(range(config.seeds)))
         parameters["point"] = tune.grid_search(space.points())
     # A trial with several workers only waits for them, and must leave them its CPU.
     alone = {"CPU": 1.0, "GPU": float(placement.gpu)}
     resources = alone if placement.workers == 1 else {"memory": float(1 << 20)}
 
     def trainable(chosen: dict[str, Any]) -> None:
-        train(chosen["point"], chosen[TRIAL_INDEX])
+        train(chosen["point"], chosen["repeat"])
 
     tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
@@ -114,22 +113,3 @@ def _race() -> ASHAScheduler:
         reduction_factor=2,
         stop_last_trials=False,
     )
-
-
-def _optuna(config: SweepConfig, earlier: list[Point], at_once: int) -> Searcher:
-    from ray.tune.search.optuna import OptunaSearch
-
-    known = [{f"point/{key}": value for key, value in point.items()} for point in earlier]
-    seed = config.seed + len(known)  # Or a resumed search would draw its first points again.
-    search = OptunaSearch(metric="error", mode="min", points_to_evaluate=known, seed=seed)
-    return ConcurrencyLimiter(Repeater(search, config.seeds), at_once)
-
-
-def _domain(values: list[Any] | Range) -> Any:
-    if not isinstance(values, Range):
-        return tune.choice(values)
-    if values.whole:
-        return (tune.lograndint if values.log else tune.randint)(
-            int(values.low), int(values.high) + 1
-        )
-    return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
