@@ -20,7 +20,7 @@ from tests import jobs
 
 ROOT = Path(__file__).parents[2]
 RAY = Path(sys.executable).with_name("ray")
-STEPS = 300
+STEPS = 150
 RAY_ON_LOOPBACK = """
 from ray._private import ray_constants, services
 from ray.scripts.scripts import main
@@ -69,6 +69,7 @@ def scenario(folder, namespaces=False):
             "RAY_ADDRESS": f"http://127.0.0.1:{dashboard}",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(namespaces)),
+            "RAY_health_check_period_ms": "200",  # A dead node is noticed in 1 s, and not in 15.
             # The first restart may still count the dead node, and waits this long for it.
             "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",
             "AWS_ACCESS_KEY_ID": "test",

@@ -1,5 +1,6 @@
 """Clusters on this machine: a private one, and `cluster/local.sh` with Prometheus scraping it."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -27,7 +28,7 @@ def head():
         }
         environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{scratch}/mlflow.db"
-        environment["RAY_metrics_report_interval_ms"] = "1000"  # The job lasts only seconds.
+        environment["RAY_metrics_report_interval_ms"] = "2000"  # The job lasts only seconds.
         script = ROOT / "cluster/local.sh"
         ports = [f"--{name}={jobs.free_port()}" for name in ("port", "dashboard-port")]
         subprocess.run([script, "start", *ports], env=environment, check=True, timeout=120)
@@ -54,9 +55,15 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
         reply = jobs.request("GET", f"http://127.0.0.1:{port}/api/v1/query?query={query}")
         return json.loads(reply)["data"]["result"]
 
+    def is_ready():
+        with contextlib.suppress(OSError):
+            return jobs.request("GET", f"http://127.0.0.1:{port}/-/ready")
+
     flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 400}
     submit = ["ray", "job", "submit", "--", "python", "jobs/pretrain.py", *jobs.flags(flags)]
     with jobs.server(port, *prometheus):
+        # Ray keeps a gauge for two report intervals, so the ingest's need a scraper in place.
+        jobs.wait_until(lambda: is_ready() and answers("ray_node_cpu_count"))
         done = subprocess.run(submit, env=environment, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0 and "Best model" in done.stdout, done.stdout + done.stderr
         boards = [json.loads(f.read_text()) for f in ROOT.glob("dashboards/grafana/*/*.json")]

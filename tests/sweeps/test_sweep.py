@@ -1,6 +1,8 @@
+import contextlib
 import csv
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.report import report_html
 from actwise.sweeps.sweep import sweep
 from actwise.tracking.mirror import open_client
-from tests import jobs
+from tests import jobs, shop
 from tests.sweeps.test_verdicts import outcomes
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -29,16 +31,25 @@ def table(folder):
 def swept(toy_settings, tmp_path_factory):
     """A sweep that was killed and run again. Its ratio of 0 cannot fill the labelled share."""
     folder = tmp_path_factory.mktemp("sweep")
+    (folder / "bert").symlink_to(toy_settings["backbone"])
     out = folder / MARKUP
-    words = ["-m", "actwise", "sweep", *jobs.flags(toy_settings | SHORT), *GRID, f"--out={out}"]
-    with jobs.started(*words, cwd=folder) as job:
+    flags = [*jobs.flags(toy_settings | SHORT | {"backbone": "bert"}), *GRID, f"--out={out}"]
+    with jobs.started("-m", "actwise", "sweep", *flags, "--concurrency=1", cwd=folder) as job:
         first, *_ = jobs.wait_until(lambda: list(out.glob("trials/*/summary.json")), process=job)
     before = jobs.rows(first.parent)
-    with jobs.started(*words, "--json", cwd=folder) as job:
-        stdout, stderr = job.communicate()
-    assert job.returncode == 0, stderr
+    with contextlib.chdir(folder):
+        summary = sweep(parse("sweep", flags)[0])
     assert jobs.rows(first.parent) == before
-    return json.loads(stdout) | {"folder": folder, "screen": stderr}
+    return summary | {"folder": folder, "flags": flags}
+
+
+def command(capfd, *words):
+    """The exit status, the JSON result and the screen."""
+    # pytest's sys.stdout bypasses descriptor 1, which the command diverts to its log.
+    with os.fdopen(1, "w", closefd=False) as stdout, contextlib.redirect_stdout(stdout):
+        status = main([*words, "--json"])
+    out, screen = capfd.readouterr()
+    return status, json.loads(out or "null"), screen
 
 
 def test_failed_trials_are_reported_and_the_others_finish(swept):
@@ -46,12 +57,13 @@ def test_failed_trials_are_reported_and_the_others_finish(swept):
     assert swept["trials"] == {"finished": 4, "stopped": 0, "failed": 2}
     assert {row["labeled_ratio"] for row in rows if row["status"] == "failed"} == {"0.0"}
     assert all("needs labelled" in row["error"] for row in rows if row["status"] == "failed")
-    assert "needs labelled" in swept["screen"]
     best = max(rows, key=lambda row: float(row["valid/act_f1"] or 0))
     assert swept["valid/act_f1"] == float(best["valid/act_f1"])
+    assert swept["verdicts"][0].startswith("Best: ")
 
 
-def test_the_best_trial_equals_pretrain_on_best_yaml(swept, tmp_path):
+def test_the_best_trial_equals_pretrain_on_best_yaml(swept, tmp_path, monkeypatch):
+    monkeypatch.chdir(swept["folder"])
     config, _ = parse("pretrain", ["--config", f"{swept['run']}/best.yaml"])
     assert {"loss.kl": config.loss.kl, "labeled_ratio": config.labeled_ratio} == swept["best"]
     jobs.train_here(tmp_path, config.model_dump())
@@ -88,16 +100,22 @@ def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(sw
     assert answer["content"] and isinstance(answer["acts"], list)
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     quiet += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=jobs.program("chromium"), args=quiet)
-        yield browser.new_page(viewport={"width": 1400, "height": 900})
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    with contextlib.closing(browser.new_page(viewport={"width": 1400, "height": 900})) as page:
+        yield page
 
 
 def test_the_report_opens_without_network_or_errors_and_markup_stays_text(swept, page):
@@ -141,16 +159,23 @@ def test_the_mlflow_ui_shows_the_parent_and_its_trials(swept, page):
             page.screenshot(path=picture)
 
 
-def test_a_sweep_with_other_settings_is_refused(swept, toy_settings, capfd):
-    flags = [*jobs.flags(toy_settings | SHORT | {"batch": 9}), *GRID, f"--out={swept['run']}"]
-    assert main(["sweep", *flags]) == 2
+def test_a_sweep_with_other_settings_is_refused(swept, capfd):
+    assert main(["sweep", *swept["flags"], "--batch=9"]) == 2
     assert "--batch was 8 and is now 9" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["log.txt", "report.html", "shards-old", ".work", "notes.md"])
+def test_a_folder_with_a_users_file_is_refused_and_left_alone(name, tmp_path, capfd):
+    (tmp_path / name).write_text("mine")
+    assert main(["sweep", f"--out={tmp_path}"]) == 2
+    assert f"holds {name}" in capfd.readouterr().err
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
 
 
 def test_asha_stops_a_trial_of_two_workers_and_frees_them(toy_settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"grid": ["lr=8e-3,1e-9"], "workers": 2, "asha": True, "best_by": "token_nll"}
-    summary = sweep(SweepConfig.parse(toy_settings, SHORT, settings))
+    summary = sweep(SweepConfig.parse(toy_settings, {"steps": 20, "valid_every": 5}, settings))
     assert [(row["lr"], row["status"]) for row in table(summary["run"])] == [
         ("0.008", "finished"),
         ("1e-09", "stopped"),
@@ -158,15 +183,33 @@ def test_asha_stops_a_trial_of_two_workers_and_frees_them(toy_settings, tmp_path
     jobs.wait_until(lambda: ray.available_resources().get("CPU") == 2, 60)
 
 
-def test_an_optuna_search_resumes_with_the_settings_that_it_had_tried(
-    toy_settings, tmp_path, monkeypatch
+def test_a_task_sweep_on_relative_paths_is_corrected_moved_and_resumed(
+    swept, tmp_path, monkeypatch, capfd
 ):
-    monkeypatch.chdir(tmp_path)
-    settings = toy_settings | {"grid": ["lr=log:1e-4..1e-2"], "search": "optuna", "seeds": 2}
-    first = table(sweep(SweepConfig.parse(settings, {"trials": 1, "out": "out"}))["run"])
-    second = table(sweep(SweepConfig.parse(settings, {"trials": 2, "out": "out"}))["run"])
-    assert len(first) == 2 and {row["mlflow_run_id"] for row in first} < {
-        r["mlflow_run_id"] for r in second
-    }
+    project = tmp_path / "project"
+    shutil.copytree(swept["model"], project / "pretrained")
+    shop.write(project, shop.records(40))
+    monkeypatch.chdir(project)
+    settings = {"task": "own", "data": "dialogs.jsonl", "db": "chair.csv", "model": "pretrained"}
+    settings |= {"grid": "lr=log:1e-6..1e-5", "search": "optuna", "seeds": 2, "concurrency": 1}
+    settings |= {"steps": 2, "batch": 4, "precision": "fp32", "out": "out"}
+    words = ["sweep", *jobs.flags(settings)]
+
+    status, _, screen = command(capfd, *words, "--trials=1", "--labeled_ratio=0")
+    assert status == 2 and "failed: Fine-tuning needs some dialogs with states" in screen
+
+    status, summary, screen = command(capfd, *words, "--trials=1")
+    assert status == 0 and summary["trials"]["finished"] == 2, screen
+    assert summary["best"] is None and "learnt too little" in summary["verdicts"][0]
+    assert Path("out/best.yaml").read_text().startswith("# No winner")
+    first = table("out")
+
+    monkeypatch.chdir(project.rename(tmp_path / "moved"))
+    status, scores, screen = command(capfd, "evaluate", f"--model=out/trials/{first[0]['trial']}")
+    assert status == 0 and "combined" in scores, screen
+    status, summary, screen = command(capfd, *words, "--trials=2")
+    assert status == 0 and summary["trials"]["finished"] == 4, screen
+    second = table("out")
+    assert {row["mlflow_run_id"] for row in first} < {row["mlflow_run_id"] for row in second}
     assert len({(row["lr"], row["seed"]) for row in second}) == 4
     assert {row["seed"] for row in second} == {"0", "1"}

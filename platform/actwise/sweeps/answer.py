@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,15 +11,14 @@ from actwise.redaction import redact
 from actwise.shards.format import Manifest
 from actwise.storage import Location
 from actwise.sweeps.findings import has_winner, verdicts
+from actwise.sweeps.folder import BEST, REPORT, TABLE, TRIALS
 from actwise.sweeps.report import report_html, trials_csv
 from actwise.sweeps.results import Outcome, rank
 from actwise.sweeps.space import Space
-from actwise.sweeps.trial import TRIALS
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.run import FORMAT_VERSION, MODEL, SUMMARY, as_yaml
 from actwise.training.watcher import Watcher
 
-REPORT, TABLE, BEST = "report.html", "trials.csv", "best.yaml"
 _GATE_EXAMPLES = 512
 _NO_WINNER = b"# No winner: the trials learnt too little to rank. These settings led by chance.\n"
 
@@ -32,7 +32,8 @@ def write_answer(
     watcher: Watcher,
 ) -> dict[str, Any]:
     metric = space.config.best_by
-    outcomes = sorted(outcomes, key=lambda outcome: outcome.trial.name)
+    outcomes = [_with_baselines(outcome, folder) for outcome in outcomes]
+    outcomes.sort(key=lambda outcome: outcome.trial.name)
     ranked = rank(outcomes, metric)
     if outcomes:
         (folder / TABLE).write(trials_csv(outcomes).encode())
@@ -65,6 +66,27 @@ def write_answer(
     }
     (folder / SUMMARY).write_record(FORMAT_VERSION, summary)
     return summary
+
+
+def _with_baselines(outcome: Outcome, folder: Location) -> Outcome:
+    """The first release's trials recorded neither the validation set's size nor its baselines."""
+    if outcome.status != "finished" or "valid/examples" in outcome.summary:
+        return outcome
+    from actwise.batches.sampling import Split
+    from actwise.recipes.scoring import baselines
+    from actwise.recipes.stored import load_model
+    from actwise.shards.reading import Shards
+    from actwise.tasks.corpus import Corpus
+    from actwise.training.task_scoring import first_dialogs
+
+    config = outcome.trial.config
+    shards, examples = [Location.of(name) for name in config.data], config.valid_examples or 0
+    model = load_model(folder / TRIALS / outcome.trial.name / MODEL)
+    found = baselines(model, Split(Shards(shards), "valid"), examples)
+    if config.is_task:
+        found["dialogs"] = len(first_dialogs(Corpus.stored(shards[0]).part("valid"), examples))
+    added = {f"valid/{name}": value for name, value in found.items()}
+    return dataclasses.replace(outcome, summary=outcome.summary | added)
 
 
 def _gates(model_folder: Location, shards: Sequence[Location]) -> dict[str, list[float]]:

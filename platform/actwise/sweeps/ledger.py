@@ -13,17 +13,15 @@ from ray import tune
 
 from actwise.redaction import redact
 from actwise.storage import Location
+from actwise.sweeps.folder import POINTS, TRIALS, started_points
 from actwise.sweeps.results import Outcome
 from actwise.sweeps.space import Point, Trial
-from actwise.sweeps.trial import TRIALS
 from actwise.tracking.metrics import MetricsReader
 from actwise.tracking.mirror import Entry, Mirror
 from actwise.training.rank import release_reservation
 from actwise.training.run import SUMMARY
 from actwise.training.tracker import conclude, entry_for
 from actwise.training.watcher import Watcher
-
-POINTS = "points.json"
 
 
 class Ledger(tune.Callback):
@@ -36,9 +34,7 @@ class Ledger(tune.Callback):
         watcher: Watcher,
     ) -> None:
         self.outcomes: dict[str, Outcome] = {}
-        self.points: list[Point] = (
-            (folder / POINTS).read_json() if (folder / POINTS).exists() else []
-        )
+        self._points = started_points(folder)
         self._folder, self._parent, self._make_trial = folder, parent, make_trial
         self._total, self._watcher = total, watcher
         self._say_once = functools.cache(watcher.say)  # Every trial meets the same MLflow outage.
@@ -46,9 +42,9 @@ class Ledger(tune.Callback):
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         point, repeat = trial.config["point"], trial.config["repeat"]
-        if point not in self.points:
-            self.points.append(point)
-            (self._folder / POINTS).write_json(self.points)
+        if point not in self._points:
+            self._points.append(point)
+            (self._folder / POINTS).write_json(self._points)
         ours = self._make_trial(point, repeat)
         run = self._folder / TRIALS / ours.name
         shards = [Location.of(folder) for folder in ours.config.data]

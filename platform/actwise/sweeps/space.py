@@ -88,6 +88,13 @@ class Space:
             return _distinct(self.draw(rng) for _ in range(self.config.trials))
         return list(self._product())
 
+    def count(self) -> int:
+        """How many settings the sweep tries."""
+        if self.config.search != "optuna":
+            return len(self.points())
+        has_range = any(isinstance(values, Range) for values in self.axes.values())
+        return self.config.trials if has_range else min(self.config.trials, len(self.points()))
+
     def draw(self, rng: random.Random) -> Point:
         return {
             key: values.draw(rng) if isinstance(values, Range) else rng.choice(values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
@@ -14,6 +14,7 @@ from actwise.errors import UserError
 from actwise.lease import lease
 from actwise.redaction import redact
 from actwise.storage import Location
+from actwise.sweeps.space import CONFIG_KEY, Trial
 from actwise.tracking.metrics import MetricsReader, Row
 from actwise.training.config import PretrainConfig
 from actwise.training.job import Job
@@ -22,28 +23,29 @@ from actwise.training.placement import Placement
 from actwise.training.preparation import prepare
 from actwise.training.pretrain import finish, recorded
 from actwise.training.rank import lasting_cause, load_trainer
-from actwise.training.run import SUMMARY
+from actwise.training.run import SUMMARY, RunRecord
 from actwise.training.watcher import Watcher
 
-TRIALS = "trials"
 STOPPED = "stopped.json"
 """Tells a trial that ASHA has ended it."""
 
 
-def run_trial(config: PretrainConfig, run: Location, placement: Placement) -> None:
+@contextlib.contextmanager
+def reporting_failure() -> Iterator[None]:
+    """Tune tells its callbacks that a trial failed, but not why, so the cause is a last result."""
     try:
-        with contextlib.suppress(_Stopped):
-            _train(config, run, placement)
+        yield
     except UserError as error:  # The worker is sound, so it stays for the next trial.
         tune.report({"failure": redact(str(error))})
-    except Exception as error:  # Tune tells its callbacks that a trial failed, but not why.
+    except Exception as error:
         tune.report({"failure": redact(repr(error))})
         raise
 
 
-def _train(config: PretrainConfig, run: Location, placement: Placement) -> None:
+def run_trial(trial: Trial, run: Location, placement: Placement) -> None:
+    config = _as_resumed(trial) if RunRecord.resumable(run) else trial.config
     reporter = _Reporter(config, run)
-    with lease(run) as owner:
+    with lease(run) as owner, contextlib.suppress(_Stopped):
         job = prepare(config, run, owner, Watcher())
         recorded(job)
         for row in MetricsReader(run).new_rows():  # A new scheduler knows nothing of earlier work.
@@ -52,6 +54,14 @@ def _train(config: PretrainConfig, run: Location, placement: Placement) -> None:
             reporter.stop_if_told()
             finish(job, placement, launch if placement.workers > 1 else _launch_here, reporter)
         reporter.report((run / SUMMARY).read_json() | {"step": job.steps}, job.steps)
+
+
+def _as_resumed(trial: Trial) -> PretrainConfig:
+    """The settings that the trial's record must agree with."""
+    if CONFIG_KEY in trial.point:  # Defaults too, since a line may have left the swept file.
+        return trial.config.parse(trial.config.model_dump())
+    # The sweep has compared these two as they were typed. As absolute paths, they may have moved.
+    return trial.config.model_copy(update={"backbone": None, "model": None})
 
 
 class _Stopped(Exception):

@@ -12,8 +12,9 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
+from actwise.sweeps.folder import TRIALS, started_points
 from actwise.sweeps.space import Point, Space
-from actwise.sweeps.trial import STOPPED, TRIALS
+from actwise.sweeps.trial import STOPPED
 from actwise.training.placement import Placement, capacity
 from actwise.training.run import SCRATCH
 
@@ -37,9 +38,8 @@ def run_tuner(
     placement: Placement,
     callback: tune.Callback,
     folder: Location,
-    earlier: list[Point],
 ) -> None:
-    """`train` takes a point and a repeat. `earlier` is what this sweep tried in earlier starts."""
+    """`train` takes a point and a repeat."""
     config, scratch = space.config, folder / SCRATCH
     for name, value in _TUNE_DEFAULTS.items():
         os.environ.setdefault(name, value)
@@ -48,8 +48,8 @@ def run_tuner(
     if config.search == "optuna":
         from actwise.sweeps.search import OptunaSearcher
 
-        options["search_alg"] = OptunaSearcher(space, space.within(earlier))
-        options["num_samples"] = config.trials * config.seeds
+        options["search_alg"] = OptunaSearcher(space, space.within(started_points(folder)))
+        options["num_samples"] = space.count() * config.seeds
     else:
         parameters["repeat"] = tune.grid_search(list(range(config.seeds)))
         parameters["point"] = tune.grid_search(space.points())

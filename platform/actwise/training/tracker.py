@@ -35,12 +35,7 @@ def entry_for(
         **(tags or {}),
     }
     return Entry(
-        tracking_uri(store),
-        config.experiment or "actwise",
-        identity,
-        run.name,
-        config.learning(),
-        facts,
+        tracking_uri(store), config.experiment, identity, run.name, config.learning(), facts
     )
 
 
