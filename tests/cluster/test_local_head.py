@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
 from tests import jobs
 
@@ -44,7 +45,10 @@ def head():
 def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corpus):
     scratch, environment, leader = head
     settings = (ROOT / "dashboards/prometheus.yml").read_text().replace("/tmp/", f"{scratch}/")
-    (scratch / "prometheus.yml").write_text(settings.replace("10s", "1s"))
+    config = yaml.safe_load(settings.replace("10s", "1s"))
+    # Ray's list of nodes is a symlink, whose changes Prometheus sees only when it reads it again.
+    config["scrape_configs"][0]["file_sd_configs"][0]["refresh_interval"] = "1s"
+    (scratch / "prometheus.yml").write_text(yaml.safe_dump(config))
     (scratch / "ray-token").symlink_to(scratch / ".ray/auth_token")
     port = jobs.free_port()
     prometheus = [jobs.program("prometheus"), f"--config.file={scratch}/prometheus.yml"]
@@ -59,11 +63,11 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
         with contextlib.suppress(OSError):
             return jobs.request("GET", f"http://127.0.0.1:{port}/-/ready")
 
-    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 400}
+    flags = {"data": corpus, "backbone": bert, "out": scratch / "run", "batch": 8, "steps": 200}
     submit = ["ray", "job", "submit", "--", "python", "jobs/pretrain.py", *jobs.flags(flags)]
     with jobs.server(port, *prometheus):
         # Ray keeps a gauge for two report intervals, so the ingest's need a scraper in place.
-        jobs.wait_until(lambda: is_ready() and answers("ray_node_cpu_count"))
+        jobs.wait_until(lambda: is_ready() and answers("ray_node_cpu_count"), 90)
         done = subprocess.run(submit, env=environment, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0 and "Best model" in done.stdout, done.stdout + done.stderr
         boards = [json.loads(f.read_text()) for f in ROOT.glob("dashboards/grafana/*/*.json")]

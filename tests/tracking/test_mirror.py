@@ -101,6 +101,7 @@ def test_metrics_arrive_once_each_through_outages_and_resumes(server, tmp_path, 
     assert "out of reach" in said[0]
 
     mirror = mirrors.Mirror(entry, run, said.append)
+    jobs.wait_until(lambda: len(said) == 2)
     with reachable(server, port):
         jobs.wait_until(lambda: mirror.run_id)
         jobs.wait_until(lambda: len(jobs.mlflow_steps(uri)[mirror.run_id]) == 700)
