@@ -19,7 +19,7 @@ def has_winner(ranked: Sequence[Setting], metric: str) -> bool:
 def verdicts(ranked: Sequence[Setting], metric: str) -> list[str]:
     if reason := noise.why_not_learnt(ranked[0], metric):
         return [
-            f"No winner: the trials learnt too little to rank. At most, {reason}. "
+            f"No winner: the trials learnt too little to rank. The top setting's {reason}. "
             "Train for more --steps, or give more data."
         ]
     lines = [f"Best: {_against_next(ranked, metric)}"]
