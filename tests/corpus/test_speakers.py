@@ -58,6 +58,11 @@ def test_one_rows_spelling_of_a_role_changes_nothing(tmp_path_factory, name, mar
     assert read(file).dialogs == [["1: a", "0> b", "1: c", "0> d"]]
 
 
+def test_a_name_is_one_person_however_its_accents_are_encoded(tmp_path):
+    file = said(tmp_path, "Zo\u00e9 agent Zoe\u0301")
+    assert read(file).dialogs == [["1: a", "0> b", "1: c"]]
+
+
 @pytest.mark.parametrize("names", ["author_id,author_type", "speaker,role", "sender,direction"])
 def test_a_column_of_roles_comes_before_one_of_ids(tmp_path, names):
     roles = ("inbound", "outbound") if "direction" in names else ("customer", "agent")

@@ -61,7 +61,9 @@ class ReadLog:
         self.files: dict[str, FileLog] = {}
 
     def file(self, name: str) -> FileLog:
-        return self.files.setdefault(name, FileLog())
+        if name not in self.files:
+            self.files[name] = FileLog()
+        return self.files[name]
 
     def to_json(self) -> Any:
         return msgspec.to_builtins([self.faults.found, self.messages, self.used_flags, self.files])

@@ -55,7 +55,7 @@ class Role(IntEnum):
 @functools.lru_cache(maxsize=2**16)
 def plain_name(name: str) -> str:
     """Equal for names that differ in case, character width, spacing or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold()) or name.strip()
+    return re.sub(r"[\W_]+", "", _folded(name)) or name.strip()
 
 
 def usual_role(name: str) -> Role:
@@ -83,7 +83,7 @@ class Speakers:
         """A number for each message's speaker, equal for `Agent` and `agent.`."""
         numbers: dict[str, int] = {}
         keys = (
-            name.strip().casefold() if role == Role.UNKNOWN or PERSON in name else plain_name(name)
+            _folded(name) if role == Role.UNKNOWN or PERSON in name else plain_name(name)
             for name, role in zip(self.names, self.role_of_name.tolist())
         )
         of_name = [numbers.setdefault(key, len(numbers)) for key in keys]
@@ -222,6 +222,10 @@ def check_sides(name: str, file: FileLog, options: CorpusOptions) -> None:
             "call their agents users. Pass --user user if 'user' is the customer, or "
             "--assistant user if its turns are the replies to learn."
         )
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def _shown(name: str) -> str:

@@ -17,9 +17,7 @@ from actwise.shards.format import schema
 _REMEMBERED_BYTES = 2**24
 _TEXTS_PER_CALL = 2**12  # The library's results are large objects.
 _BYTES_PER_CALL = 2**19
-# Bytes that cannot start a white space character in UTF-8.
-_STARTS_A_WORD = np.arange(256) > ord(" ")
-_STARTS_A_WORD[[0xC2, 0xE1, 0xE2, 0xE3]] = False
+_TEXTS_PER_SCAN = 2**12  # So many stay in the CPU's cache over the passes that find their words.
 
 
 class Encoder:
@@ -83,19 +81,29 @@ def _words(texts: pa.StringArray) -> tuple[pa.StringArray, Array]:
     """The words, as new offsets into the same bytes, and the index of each text's first word."""
     _, offset_buffer, data = texts.buffers()
     edges = np.frombuffer(offset_buffer, np.int32)[texts.offset :][: len(texts) + 1]
-    content = np.frombuffer(data, np.uint8)[: edges[-1]]
-    is_cut = np.empty(len(content) + 1, bool)
-    np.equal(content, ord(" "), out=is_cut[:-1])
-    is_cut[: edges[0]] = False
-    is_cut[edges[edges > 0] - 1] = False  # What follows a text's last space is another text.
-    is_cut[edges] = True
-    cuts = np.flatnonzero(is_cut).astype(np.int32)
-    if len(doubtful := cuts[:-1][~_STARTS_A_WORD.take(content.take(cuts[:-1] + 1, mode="clip"))]):
-        is_cut[doubtful] = False
-        is_cut[edges] = True
-        cuts = cuts[is_cut[cuts]]
+    content = np.frombuffer(data, np.uint8)
+    starts = [
+        _word_starts(content, edges[first : first + _TEXTS_PER_SCAN + 1])
+        for first in range(0, len(texts), _TEXTS_PER_SCAN)
+    ]
+    cuts = np.concatenate([*starts, edges[-1:]])
     words = pa.StringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), data)
     return words, np.searchsorted(cuts, edges)
+
+
+def _word_starts(content: Array, edges: Array) -> Array:
+    """The offsets of each text's start, and of each space in it that a word follows."""
+    content, local_edges = content[edges[0] : edges[-1]], edges - edges[0]
+    following = content[1:]
+    # In UTF-8, white space beyond ASCII starts with one of the bytes C2, E1, E2 and E3.
+    starts_word = (following > ord(" ")) & (following != 0xC2)
+    starts_word &= (following < 0xE1) | (following > 0xE3)
+    is_cut = np.zeros(len(content) + 1, bool)
+    is_cut[: len(following)] = (content[:-1] == ord(" ")) & starts_word
+    is_cut[local_edges[local_edges > 0] - 1] = False  # A text's last space precedes another text.
+    is_cut[local_edges] = True
+    starts: Array = np.flatnonzero(is_cut[:-1]).astype(np.int32) + edges[0]
+    return starts
 
 
 def _splits_at_spaces(tokenizer: Tokenizer) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -42,6 +43,11 @@ class Rows:
     """In nested JSON, the names that belong to the record and not to its messages."""
     may_gain_columns: bool = False
     """Whether later runs may have further names, as JSON records do."""
+
+    @functools.cached_property
+    def objects(self) -> set[str]:
+        """Names such as `message` beside `message.text`, which only hold other columns."""
+        return {name.rpartition(".")[0] for name in self.names}
 
 
 @dataclass(frozen=True)

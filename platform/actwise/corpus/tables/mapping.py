@@ -33,9 +33,8 @@ def choose(rows: Rows, options: CorpusOptions, is_named: bool) -> Mapping:
     if is_missing or not (mapping["text"] and mapping["speaker"]):
         optional = ["dialog"] if rows.dialogs is not None else []
         raise UserError(f"{rows.table}: {columns.explain([rows.names], given, optional)}.")
-    # A JSON object, such as `message` beside `message.text`, only holds the real columns.
     for role in ("text", "speaker"):
-        leaves = [name for name in mapping[role] if not _is_parent(name, rows.names)]
+        leaves = [name for name in mapping[role] if name not in rows.objects]
         mapping[role] = leaves or mapping[role]
     if given.speaker is None:
         mapping["speaker"] = [_speaker(rows, mapping, options)]
@@ -83,7 +82,7 @@ def unread(rows: Rows, mapping: Mapping) -> list[str]:
         name
         for name in rows.names
         if name not in read
-        and not _is_parent(name, rows.names)
+        and name not in rows.objects
         and not any(name.startswith(f"{parent}.") for parent in read)
         and (not name.startswith(UNNAMED) or _sample(rows, name))
     ]
@@ -174,10 +173,6 @@ def _is_tree(rows: Rows, mapping: Mapping, options: CorpusOptions) -> bool:
 
 def _own_names(rows: Rows) -> list[str]:
     return [name for name in rows.names if name not in rows.inherited]
-
-
-def _is_parent(name: str, names: Sequence[str]) -> bool:
-    return any(other.startswith(f"{name}.") for other in names)
 
 
 def _sample(rows: Rows, name: str) -> list[str]:
