@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from actwise.cli.main import main
+from actwise.corpus.tables import pieces
 from actwise.errors import UserError
 from actwise.shards import jobs, planning
 from actwise.shards.ingest import ingest
@@ -23,7 +24,7 @@ from tests.corpus.helpers import chat, decoded, many_chats, options, read, save
 
 @pytest.fixture
 def small_jobs(monkeypatch):
-    monkeypatch.setattr(planning, "JOB_BYTES", 8000)
+    monkeypatch.setattr(planning, "JOB_BYTES", 16_000)
 
 
 @pytest.fixture
@@ -185,6 +186,7 @@ def test_two_nodes_read_from_and_write_to_s3(corpus, tmp_path, small_jobs, attem
     for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setenv("ACTWISE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(pieces, "_BUCKETS", 8)  # Each is a request to the object store.
     expected = ingest([corpus], tmp_path / "local", options())
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()

@@ -13,7 +13,7 @@ from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
 
 source, out, options = sys.argv[1:]
-planning.JOB_BYTES = 8000
+planning.JOB_BYTES = 16_000
 on_ray = jobs.Runner._on_ray
 
 with _kept_private(), tempfile.TemporaryDirectory() as visits:
@@ -21,6 +21,9 @@ with _kept_private(), tempfile.TemporaryDirectory() as visits:
     def signed(job):
         def run(folder):
             Path(visits, ray.get_runtime_context().get_node_id()).touch()
+            from actwise.corpus.tables import pieces
+
+            pieces._BUCKETS = 8
             return job(folder)
 
         return run
