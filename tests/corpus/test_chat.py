@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.corpus.helpers import chat, read, save
+from tests.corpus.helpers import chat, read, save, table
 
 ALL = ["1: a", "0> b", "1: c", "0> d"]
 LAST = ["1: a", "0: b", "1: c", "0> d"]
@@ -27,6 +27,8 @@ SHARED = [{"from": ("human", "gpt")[at % 2], "value": text} for at, text in enum
         ({"question": "a", "chosen": "b", "rejected": "no"}, ALL[:2]),
         ({"chosen": "\n\nHuman: a\n\nAssistant: b", "rejected": "\n\nHuman: a"}, ALL[:2]),
         ({"conversations": SHARED[:3], "chosen": SHARED[3], "rejected": SHARED[1]}, ALL),
+        ({"messages": SAID, "chosen": "d", "rejected": "no"}, ALL),
+        ({"messages": [m | {"value": 3, "loss": 0.3, "public": "web"} for m in SAID]}, ALL),
         ({"messages": SAID, "label": False}, [*ALL[:3], "0: d"]),
         ({"conversations": [m | {"weight": int(m["value"] == "d")} for m in SHARED]}, LAST),
         (
@@ -39,6 +41,12 @@ SHARED = [{"from": ("human", "gpt")[at % 2], "value": text} for at, text in enum
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
 def test_a_trainers_layout_needs_no_flag(tmp_path, name, record, dialog):
     assert read(save(tmp_path / name, [record, record])).dialogs == [dialog]
+
+
+def test_prompts_and_completions_in_a_csv(tmp_path):
+    file = table(tmp_path, "prompt;completion;label", 'a;"b', 'b";True', "c;d;False")
+    result = read(file)
+    assert (result.dialogs, result.report["dropped"]) == ([["1: a", "0> b\nb"]], {"no_reply": 1})
 
 
 def test_a_list_of_texts_may_have_an_assistant(tmp_path):

@@ -7,7 +7,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actwise.errors import UserError
@@ -60,6 +60,27 @@ def test_a_path_walks_the_lists_on_its_way(tmp_path_factory, levels, on_one_line
     assert read(file, columns={"messages": path, "speaker": "by.x", "text": "t"}).dialogs == TWO
 
 
+KEYS = "log role text id parent messages content prompt chosen dialog acts"
+JSON = st.recursive(
+    st.sampled_from([None, True, 1, "", "user", "a b"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4)
+    ),
+)
+
+
+@settings(max_examples=80)
+@given(JSON, JSON, st.sampled_from(["log", "messages", "conversations"]))
+def test_any_json_is_read_or_refused_and_never_crashes(tmp_path_factory, message, record, key):
+    first = {key: [*chat("a", "b")["messages"], message]}
+    file = save(tmp_path_factory.getbasetemp() / "any.jsonl", [first, record])
+    try:
+        assert read(file, allow_errors=1).dialogs
+    except UserError as error:
+        assert "any.jsonl" in str(error) or "dropped" in str(error)
+
+
 def test_a_refusal_names_the_lists_to_choose_from(tmp_path):
     file = save(tmp_path / "a.json", [{"raw": messages(t), "clean": messages("xy")} for t in TEXTS])
     with pytest.raises(UserError, match=r"'raw', 'clean'.*--columns.messages"):
@@ -82,7 +103,10 @@ def test_an_object_of_splits_keeps_them(tmp_path):
 
 def test_an_object_of_linked_messages_is_a_tree(tmp_path):
     def node(name, parent, role):
-        message = {"author": {"role": role}, "content": {"parts": [name, {"image": 1}]}}
+        message = {
+            "author": {"role": role},
+            "content": {"parts": [name, {"image": 1}, {"text": "hm", "thought": True}]},
+        }
         return {"id": name, "parent": parent, "message": role and message}
 
     nodes = [node("0", None, None), node("a", "0", "user"), node("b", "a", "assistant")]

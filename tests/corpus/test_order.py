@@ -103,6 +103,11 @@ def test_rows_of_one_minute_keep_the_files_order_unless_that_is_a_guess(tmp_path
         read(timed(tmp_path, times, (1, 2, 0, 3)))
 
 
+def test_an_order_number_is_not_the_order(tmp_path):
+    times = [f'88412","2024-03-01 10:0{at}' for at in range(4)]
+    assert read(timed(tmp_path, times, column="order,created")).dialogs == SPOKEN
+
+
 def test_the_same_words_twice_in_a_day_are_two_messages(tmp_path):
     rows = [f"1,{said},2024-03-01" for said in ("user,yes", "bot,sure?", "user,yes", "bot,ok")]
     assert len(read(table(tmp_path, "chat,role,text,date", *rows)).dialogs[0]) == 4

@@ -92,6 +92,12 @@ def test_a_table_with_an_assistant_has_no_peers_unasked(tmp_path):
         read(said(tmp_path, "Bo bot", "Bo Ann"))
 
 
+def test_the_same_two_names_in_every_dialog_are_roles(tmp_path):
+    with pytest.raises(UserError, match=r"'Kunde', 'Berater'.*--assistant NAME"):
+        read(said(tmp_path, *["Kunde Berater"] * 3))
+    assert read(said(tmp_path, *["speaker_1 speaker_2"] * 3)).dialogs[0] == ["0: a", "1> b"]
+
+
 def test_a_flag_for_one_source_leaves_another_sources_peers(tmp_path):
     peers = save(tmp_path / "b.txt", "c __eou__ d __eou__")
     assert read(said(tmp_path, "55 7"), peers, assistant=["7"]).dialogs == [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,7 +42,12 @@ class Input:
     """In nested JSON, the dotted path to the lists of messages."""
     delimiter: str = ","
     column_names: tuple[str, ...] = ()
-    """Those of a delimited file that has no header."""
+    """Those of a delimited file, unless the table reader is to find its header."""
+
+    @property
+    def has_decoded_records(self) -> bool:
+        """Whether its records come as dicts, and not as bytes."""
+        return self.layout in ("parquet", "delimited")
 
     @property
     def format_name(self) -> str:
@@ -117,18 +122,31 @@ def _of_text(file: File, head: bytes, is_last: bool, options: CorpusOptions) -> 
     for format in FORMATS.values():
         if format.file_name and re.fullmatch(format.file_name, file.base_name, re.IGNORECASE):
             return Input(file, "lines", format)
-    if columns.is_positional(options.columns):
-        if found := headerless.counted_columns(text, options):
-            return Input(file, "delimited", None, None, found[0], tuple(found[1]))
-    elif delimiter := columns.find_delimiter(text, options):
-        return Input(file, "delimited", None, None, delimiter)
-    if is_last and (found := headerless.transcript_columns(text, options)):
-        return Input(file, "delimited", None, None, found[0], tuple(found[1]))
+    if delimited := _of_delimited(file, text, is_last, options):
+        return delimited
     if options.format is None and by_pattern:
         _check_line_ends(file, text)
         return Input(file, "lines", by_pattern)
     rows = [row for _, row in columns.first_rows(text, options.delimiter)]
     raise _Unrecognised(columns.explain(rows, options.columns))
+
+
+def _of_delimited(file: File, text: str, is_whole: bool, options: CorpusOptions) -> Input | None:
+    def table(delimiter: str, names: Sequence[str] = (), format: Format | None = None) -> Input:
+        return Input(file, "delimited", format, delimiter=delimiter, column_names=tuple(names))
+
+    if columns.is_positional(options.columns):
+        counted = headerless.counted_columns(text, options)
+        return table(*counted) if counted else None
+    if delimiter := columns.find_delimiter(text, options):
+        return table(delimiter)
+    # Each row may be a whole record, such as a `prompt` and a `completion`.
+    for delimiter, header in columns.first_rows(text.partition("\n")[0], options.delimiter):
+        for format in FORMATS.values():
+            if format.accepts and format.accepts(dict.fromkeys(header, "")):
+                return table(delimiter, header, format)
+    transcript = headerless.transcript_columns(text, options) if is_whole else None
+    return table(*transcript) if transcript else None
 
 
 def _of_json(file: File, text: str, is_last: bool, options: CorpusOptions) -> Input:
@@ -162,7 +180,7 @@ def _of_records(
     file: File, layout: Layout, keys: frozenset[str], records: list[Any], options: CorpusOptions
 ) -> Input:
     path = options.columns.messages
-    if path and any(_has_messages(record, path) for record in records):
+    if path and any(any(nested.message_lists(record, path.split("."))) for record in records):
         return Input(file, layout, None, path)
     found = _best([format for format in FORMATS.values() if format.matches_records(keys, records)])
     if not records and not found:  # Its reader will say what is wrong with the file.
@@ -184,10 +202,9 @@ def _messages_path(
     paths = [] if given.messages else nested.find_paths(records, given)
     if columns.is_header(names, given):
         # A ticket may have an author and a text of its own, beside its list of comments.
-        ids = [
-            str(row.get(n)) for n in columns.candidates("dialog", names, given)[:1] for row in rows
-        ]
-        if not paths or len(set(ids)) < len(ids) or columns.candidates("parent", names, given):
+        dialog = next(iter(columns.candidates("dialog", names, given)), None)
+        ids_repeat = dialog and len({str(row.get(dialog)) for row in rows}) < len(rows)
+        if not paths or ids_repeat or columns.candidates("parent", names, given):
             return None
     if len(paths) == 1:
         return paths[0]
@@ -208,12 +225,6 @@ def _messages_path(
         "a table of turns needs --columns.dialog, --columns.speaker and --columns.text"
     )
     raise _Unrecognised(f"no known format has the keys {columns.listed(sorted(keys))}. {advice}")
-
-
-def _has_messages(record: Any, path: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return any(nested.message_lists(record, path.split(".")))
-    return False
 
 
 def _best(fitting: list[Format]) -> Format | None:

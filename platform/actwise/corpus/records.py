@@ -22,6 +22,7 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.readers import pairs
 from actwise.corpus.recognition import Input
+from actwise.corpus.tables import delimited
 from actwise.corpus.where import Where
 from actwise.errors import UserError
 from actwise.storage import Location
@@ -58,7 +59,7 @@ class Piece:
 
     def _reader(self, options: CorpusOptions, log: ReadLog) -> Callable[[Any, Origin], Any]:
         """From a record to its dialog, or to None if --where leaves the record out."""
-        format, is_row = cast(Format, self.input.format), self.input.layout == "parquet"
+        format, is_row = cast(Format, self.input.format), self.input.has_decoded_records
         if not options.where or format.pattern is not None:
             return format.read_row if is_row else format.parser(options.columns.acts is None)
         where = Where(options.where, log)
@@ -80,7 +81,11 @@ class Piece:
         is_container = self.input.layout == "document" and self.input.messages_path
         limit = limits.DOCUMENT_BYTES if is_container else limits.RECORD_BYTES
         layouts = {"lines": self._lines, "document": self._document, "parquet": self._rows}
-        for origin.line, origin.key, record in layouts[self.input.layout](options):
+        if self.input.layout == "delimited":
+            records = self._delimited_rows(options, log)
+        else:
+            records = layouts[self.input.layout](options)
+        for origin.line, origin.key, record in records:
             try:
                 if len(record) > limit:
                     raise Malformed(TOO_LARGE)
@@ -158,6 +163,14 @@ class Piece:
         return (
             list(top.items()) if self.input.format and self.input.format.keyed else [("", content)]
         )
+
+    def _delimited_rows(
+        self, options: CorpusOptions, log: ReadLog
+    ) -> Iterator[tuple[int, str, Any]]:
+        for rows in delimited.read(self.input, options, log):
+            cells = zip(*(rows.column(name).to_pylist() for name in rows.names))
+            for line, row in zip(rows.lines.tolist(), cells):
+                yield line, "", dict(zip(rows.names, row))
 
     def _rows(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
         groups = range(self.span.start, self.span.end) if self.span else None

@@ -208,8 +208,7 @@ def log_sides(block: Block, speakers: Speakers, sides: Array, log: ReadLog) -> N
 
 def check_sides(name: str, file: FileLog, options: CorpusOptions) -> None:
     """Refuse a file that, taken as a whole, leaves a doubt about who is learnt."""
-    is_mixed = file.is_table and file.counts.get("with_assistant")
-    if file.first_of_peers and options.peers is None and (file.expects_assistant or is_mixed):
+    if file.first_of_peers and options.peers is None and _may_be_support_log(file):
         raise UserError(
             f"{file.first_of_peers}, and no name tells who is the assistant. Name each speaker "
             "whose turns are the replies to learn with --assistant NAME. For dialogs that still "
@@ -222,6 +221,16 @@ def check_sides(name: str, file: FileLog, options: CorpusOptions) -> None:
             "call their agents users. Pass --user user if 'user' is the customer, or "
             "--assistant user if its turns are the replies to learn."
         )
+
+
+def _may_be_support_log(file: FileLog) -> bool:
+    if file.expects_assistant or not file.is_table:
+        return file.expects_assistant
+    # The same two words in every dialog are roles, unless they only count, as A and B do.
+    peers = file.speakers["peers"]
+    stems = {plain_name(peer)[:-1] for peer in peers}
+    has_roles = len(peers) == len(stems) == 2 and file.counts["of_peers"] > 2
+    return has_roles or file.counts.get("with_assistant", 0) > 0
 
 
 def _folded(name: str) -> str:

@@ -85,7 +85,7 @@ def _size(input: Input) -> int:
 
 
 def _needs_cutting(unit: Sequence[Input], size: int) -> bool:
-    return size > JOB_BYTES and (not unit[0].format or unit[0].layout != "document")
+    return size > JOB_BYTES and (not unit[0].format or unit[0].layout in ("lines", "parquet"))
 
 
 def _piece(

@@ -19,6 +19,7 @@ from actwise.errors import UserError
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _TEXT_LISTS = ("dialog", "dialogue", "conversation", "utterances", "turns", "texts", "data")
 _TRANSCRIPT_SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
+_TRUE, _FALSE = (True, "true", "True"), (False, "false", "False")
 _RECORD_KEYS = {"id", "split", "persona", "knowledge", "label", "kto_tag", "chosen"}
 
 
@@ -53,19 +54,19 @@ class _PlainShareGptChat(Struct, gc=False, forbid_unknown_fields=True):
 class _Message(Struct, gc=False):
     role: str | None = None
     content: str | list[dict[str, Any] | str] | UnsetType | None = UNSET
-    sender: str | None = field(default=None, name="from")
-    value: str | UnsetType | None = UNSET
+    sender: Any = field(default=None, name="from")
+    value: Any = UNSET
     acts: str | list[str] | None = None
     state: Any = None
     weight: float | None = None
-    loss: bool | None = None
-    train: bool | None = None
-    refusal: str | None = None
+    loss: Any = None
+    train: Any = None
+    refusal: Any = None
     tool_calls: Any = None
     function_call: Any = None
-    private: bool | None = None
-    internal: bool | None = None
-    public: bool | None = None
+    private: Any = None
+    internal: Any = None
+    public: Any = None
     persona: list[str] | None = None
     knowledge: list[str] | None = None
 
@@ -211,7 +212,8 @@ def _chat(record: Any, key: str, origin: Origin) -> Dialog:
     if key not in record:
         raise Malformed(f"Object missing required field `{key}`")
     said = _messages(record[key], key, origin)
-    if record.get("chosen") and not isinstance(record["chosen"], bool):
+    awaits_reply = bool(said) and usual_role(said[-1].speaker) != Role.USUAL_ASSISTANT
+    if awaits_reply and isinstance(record.get("chosen"), str | dict | list):
         chosen = _turn(record, "chosen", "assistant", origin)
         said = chosen if _is_whole_dialog(chosen) else said + chosen
     return _dialog(record, said, {key}, origin)
@@ -219,7 +221,7 @@ def _chat(record: Any, key: str, origin: Origin) -> Dialog:
 
 def _dialog(record: Any, said: list[Message], read: set[str], origin: Origin) -> Dialog:
     """Adds what any of the layouts may say of the whole record."""
-    if said and any(record.get(key) is False for key in ("label", "kto_tag")):
+    if said and any(str(record.get(key)).lower() == "false" for key in ("label", "kto_tag")):
         for message in reversed(said):  # KTO's mark of an undesirable last reply.
             if usual_role(message.speaker) == Role.USUAL_USER:
                 break
@@ -273,10 +275,10 @@ def _message(message: _Message) -> Message:
     speaker = message.role or message.sender
     if speaker is None:
         raise Malformed("a message has no `role`")
-    if message.private or message.internal or message.public is False:
+    if message.private in _TRUE or message.internal in _TRUE or message.public in _FALSE:
         speaker = PRIVATE_NOTE
     text = message.content if type(message.content) is str else _words(message)
-    learn = message.weight != 0 and message.loss is not False and message.train is not False
+    learn = message.weight != 0 and message.loss not in _FALSE and message.train not in _FALSE
     state = message.state
     if state is not None and not (isinstance(state, str) and state):
         state = json.dumps({} if state == "" else state, default=str)
@@ -294,7 +296,7 @@ def _words(message: _Message) -> str:
     is_call = message.tool_calls or message.function_call
     if message.content is UNSET and message.value is UNSET and not (is_call or message.refusal):
         raise Malformed("a message has no `content`")
-    return message.value or message.refusal or ""
+    return cast(str, message.value or message.refusal or "")  # Types are checked by column.
 
 
 def _log_unread(item: dict[str, Any], keys: set[str], origin: Origin) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import re
 from collections.abc import Collection, Sequence
 
@@ -45,15 +46,8 @@ def candidates(role: str, names: Sequence[str], given: Columns) -> list[str]:
     """The columns that may hold this role, the likeliest first. A flag's are the only ones."""
     if (chosen := getattr(given, role, None)) is not None:
         return named(chosen, names) if chosen else []
-    bare = {name: plain_name(name) for name in names}
-    unwrapped = {name: plain_name(_unwrapped(name)) for name in names}
-    found = (
-        name
-        for pattern in _USUAL[role].split()
-        for name in names
-        if re.fullmatch(pattern, bare[name]) or re.fullmatch(pattern, unwrapped[name])
-    )
-    return list(dict.fromkeys(found))
+    found = dict.fromkeys(name for name in names if role in _ranks(name))
+    return sorted(found, key=lambda name: _ranks(name)[role])
 
 
 def named(chosen: str, names: Sequence[str]) -> list[str]:
@@ -115,6 +109,18 @@ def explain(rows: Sequence[Sequence[str]], given: Columns, optional: Collection[
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:30]) for name in names[:16]) + (", ..." if len(names) > 16 else "")
+
+
+@functools.lru_cache(maxsize=2**14)
+def _ranks(name: str) -> dict[str, int]:
+    """The roles for which this is a usual name, each with the place of its pattern."""
+    spellings = {plain_name(name), plain_name(_unwrapped(name))}
+    ranks: dict[str, int] = {}
+    for role, patterns in _USUAL.items():
+        for rank, pattern in enumerate(patterns.split()):
+            if any(re.fullmatch(pattern, spelling) for spelling in spellings):
+                ranks.setdefault(role, rank)
+    return ranks
 
 
 def _unwrapped(name: str) -> str:

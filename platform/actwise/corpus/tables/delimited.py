@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from actwise.corpus import limits
-from actwise.corpus.dialog import Faults
 from actwise.corpus.files import BOM, NOT_UTF8, File, count_lines
+from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.tables.header import Header, Row, Rows
@@ -27,8 +27,9 @@ from actwise.errors import UserError
 CHUNK_BYTES = 4 * limits.MIB
 
 
-def read(input: Input, options: CorpusOptions, faults: Faults) -> Iterator[Rows]:
-    file, delimiter = input.file, input.delimiter
+def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
+    file, delimiter, faults = input.file, input.delimiter, log.faults
+    log.used_flags |= {"--delimiter", "--no-quotes"}
     chunks = _chunks(file, options.encoding)
     line, head = next(chunks, (1, b""))
 

@@ -77,7 +77,7 @@ class Header:
         for name in (*needed, *columns.candidates("acts", names, given)[:1]):
             if counts[plain_name(name)] > 1:
                 raise UserError(f"{table} has two columns named {name!r}. Rename one.")
-        return cls(table, cells, names, 1 + max(map(names.index, needed), default=0))
+        return cls(table, cells, names, 1 + max(map(names.index, needed), default=len(names) - 1))
 
     @classmethod
     def numbered(cls, table: str, width: int, given: Columns) -> Header:
@@ -116,8 +116,13 @@ def as_cell(value: Any) -> str:
     if isinstance(value, dict):
         return msgspec.json.encode(value, enc_hook=str).decode()
     if isinstance(value, list):
-        items = (item.get("text") if isinstance(item, dict) else item for item in value)
+        items = (_text_of_part(item) if isinstance(item, dict) else item for item in value)
         return "\n".join(as_cell(item) for item in items if item is not None)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value)
+
+
+def _text_of_part(part: dict[str, Any]) -> Any:
+    is_reasoning = part.get("thought") or str(part.get("type")).startswith(("think", "reason"))
+    return None if is_reasoning else part.get("text")

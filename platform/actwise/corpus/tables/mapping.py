@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from actwise.corpus import acts
 from actwise.corpus.options import CorpusOptions
@@ -17,7 +17,10 @@ from actwise.errors import UserError
 Mapping = dict[str, list[str]]
 """The columns of each role. `time` is a column that the order of the rows is checked against."""
 _SAMPLE_ROWS = 2000
+_SEARCHED_COLUMNS = 200
+"""JSON objects whose keys are ids give a column for each id."""
 _NOT_THE_SPEAKER = re.compile("^to|recipient|receiver|addressee|target|assign|next|prev|last")
+_HELP_DESK = re.compile("agent|customer|client|staff|admin|assignee|ticket|isbot|outgoing|outbound")
 _TURN_NUMBER = re.compile("utt(erance)?(id|no|number)|message(no|number)")
 _NOT_WHEN_SAID = re.compile("updat|modif|edit|sync|export|load|delet|read|seen|clos|birth|expir")
 
@@ -41,7 +44,7 @@ def choose(rows: Rows, options: CorpusOptions, is_named: bool) -> Mapping:
     if given.dialog is None:
         mapping["dialog"] = mapping["dialog"][:1] if rows.dialogs is None else []
     if given.order is None:
-        mapping["order"] = _order(rows, mapping["order"])
+        mapping["order"] = _order(rows, mapping)
     for role in ("text", "id", "parent"):
         mapping[role] = mapping[role][:1]
 
@@ -90,19 +93,20 @@ def unread(rows: Rows, mapping: Mapping) -> list[str]:
 
 def check_for_acts(rows: Rows, names: Sequence[str]) -> None:
     """Refuse to leave a column unread that, by its name or its values, holds the acts."""
-    for name in names:
+    for name in names[:_SEARCHED_COLUMNS]:
         if name not in rows.inherited and acts.look_like_acts(name, _sample(rows, name)):
             raise UserError(f"{rows.table}: {acts.unread_acts_advice(name)}.")
 
 
-def is_help_desk(mapping: Mapping, options: CorpusOptions) -> bool:
+def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: CorpusOptions) -> bool:
     """Whether the columns suggest agents and customers, even if no speaker's name does."""
     if "parent" in mapping:
         return False
     dialog = "" if options.columns.dialog else plain_name("".join(mapping.get("dialog", ())))
     has_tickets = dialog.startswith(("ticket", "case"))
     has_ids = options.columns.speaker is None and plain_name(mapping["speaker"][0]).endswith("id")
-    return has_tickets or has_ids or "private" in mapping
+    has_sides = any(_HELP_DESK.search(plain_name(name)) for name in unread_names)
+    return has_tickets or has_ids or has_sides or "private" in mapping
 
 
 def _speaker(rows: Rows, mapping: Mapping, options: CorpusOptions) -> str:
@@ -127,19 +131,33 @@ def _speaker(rows: Rows, mapping: Mapping, options: CorpusOptions) -> str:
     return best
 
 
-def _order(rows: Rows, found: list[str]) -> list[str]:
-    found = [name for name in found if _sample(rows, name)]
+def _order(rows: Rows, mapping: Mapping) -> list[str]:
+    found = [name for name in mapping["order"] if _sample(rows, name)]
     if not found:
         numbers = (name for name in _own_names(rows) if _TURN_NUMBER.fullmatch(plain_name(name)))
         return [name for name in numbers if "".join(_sample(rows, name)).isdecimal()][:1]
-    if [plain_name(name) for name in found[:2]] == ["date", "time"]:
-        return found[:2]
-    return found[:1]
+    dates = [name for name in found if plain_name(name) == "date"]
+    # An `order` that is the same throughout a dialog is something that the customer bought.
+    best = next((name for name in found if _varies_in_dialogs(rows, mapping, name)), found[0])
+    clocks = [name for name in found if times.is_clock(pa.array(_sample(rows, name)))]
+    return dates[:1] + clocks[:1] if dates and clocks and best in (*dates, *clocks) else [best]
+
+
+def _varies_in_dialogs(rows: Rows, mapping: Mapping, name: str) -> bool:
+    dialogs = _dialog_ids(rows, mapping) or [""] * _SAMPLE_ROWS
+    pairs = set(zip(dialogs, rows.column(name)[:_SAMPLE_ROWS].to_pylist()))
+    return len(pairs) > len({dialog for dialog, _ in pairs})
+
+
+def _dialog_ids(rows: Rows, mapping: Mapping) -> list[str]:
+    """Those of the first rows, or none if the table has no dialog column."""
+    column = rows.column(mapping["dialog"][0]) if mapping["dialog"] else rows.dialogs
+    return [] if column is None else column[:_SAMPLE_ROWS].to_pylist()
 
 
 def _unnamed_time(rows: Rows, mapping: Mapping) -> list[str]:
     """A column of times under a name that is not a usual one."""
-    for name in unread(rows, mapping):
+    for name in unread(rows, mapping)[:_SEARCHED_COLUMNS]:
         if name not in rows.inherited and not _NOT_WHEN_SAID.search(plain_name(name)):
             sample = _sample(rows, name)[:20]
             if sample and all(map(times.looks_like_time, sample)):
@@ -154,13 +172,10 @@ def _is_tree(rows: Rows, mapping: Mapping, options: CorpusOptions) -> bool:
         raise UserError(f"{rows.table}: a reply tree needs its message ids as --columns.id.")
     if not (mapping["id"] and mapping["parent"]) or (given.dialog and not given.parent):
         return False
-    dialogs = rows.dialogs
-    if mapping["dialog"] and mapping["dialog"] != mapping["id"]:
-        dialogs = rows.column(mapping["dialog"][0])
-    if given.parent or dialogs is None:
+    dialogs = _dialog_ids(rows, mapping)
+    if given.parent or not dialogs or mapping["dialog"] == mapping["id"]:
         return True
-    dialog_count = pc.count_distinct(dialogs[:_SAMPLE_ROWS]).as_py()
-    later_rows = min(len(dialogs), _SAMPLE_ROWS) - dialog_count
+    later_rows = len(dialogs) - len(set(dialogs))
     with_parent = len(_sample(rows, mapping["parent"][0]))
     if later_rows / 2 < with_parent < later_rows:
         raise UserError(
@@ -168,7 +183,7 @@ def _is_tree(rows: Rows, mapping: Mapping, options: CorpusOptions) -> bool:
             f"--columns.parent {mapping['parent'][0]!r} to read it as a reply tree, or "
             "--columns.parent '' to read each dialog's rows in order."
         )
-    return bool(with_parent >= max(later_rows, 1))
+    return with_parent >= max(later_rows, 1)
 
 
 def _own_names(rows: Rows) -> list[str]:

@@ -65,8 +65,7 @@ def find_paths(records: Sequence[Any], given: Columns) -> list[str]:
             for _, messages in message_lists(record, path)
             for message in messages[:_SEARCH_ITEMS]
             for key, value in message.items()
-            if not (isinstance(value, list) and value and isinstance(value[0], dict))
-            or "text" in value[0]
+            if not _holds_records(value)
         }
         if columns.is_header(list(keys), given):
             found.append(".".join(path))
@@ -89,7 +88,6 @@ def _list_paths(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
             if isinstance(item, dict):
                 yield from _list_paths(item, path)
     elif isinstance(node, dict):
-        # The first bytes of a large object of splits may show only `train`.
         has_ids = 2 * sum(any(map(str.isdigit, key)) for key in node) > len(node)
         is_keyed = (has_ids and _is_map(node)) or set(node) <= set(SPLIT_NAMES)
         for key, value in list(node.items())[: _SEARCH_ITEMS if is_keyed else None]:
@@ -108,11 +106,17 @@ def _is_map(node: Fields) -> bool:
     if len(values) < 2 or not all(isinstance(value, dict | list) for value in values):
         return False
     items = [value[0] if isinstance(value, list) and value else value for value in values]
-    return (
-        all(isinstance(item, dict) for item in items)
-        and all(2 * len(item.keys() & items[0].keys()) > len(items[0]) for item in items[:-1])
-        and bool(items[-1].keys() & items[0].keys())
-    )
+    if not all(isinstance(item, dict) for item in items):
+        return False
+    # The last item may be cut short, since recognition reads only the start of a file.
+    *shared, shared_by_last = (len(item.keys() & items[0].keys()) for item in items)
+    return 2 * min(shared) > len(items[0]) and shared_by_last > 0
+
+
+def _holds_records(value: Any) -> bool:
+    """Whether a value is a list of objects that are not the parts of a text."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and "text" not in first
 
 
 def _is_pair(item: Any) -> bool:
@@ -128,7 +132,7 @@ def _message(item: Any) -> Fields:
         return {"speaker": item[0], "text": item[1]}
     if isinstance(item, list):
         return {str(number): value for number, value in enumerate(item, 1)}
-    raise ValueError("a message is neither an object nor a list")
+    return {} if item is None else {"text": item}
 
 
 def _split(key: str) -> Fields:

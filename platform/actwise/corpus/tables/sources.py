@@ -33,8 +33,7 @@ def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
     if input.layout == "xlsx":
         return workbook.read(input.file, options.columns, log.faults)
     if input.layout == "delimited":
-        log.used_flags |= {"--delimiter", "--no-quotes"}
-        return delimited.read(input, options, log.faults)
+        return delimited.read(input, options, log)
     if input.layout == "parquet" and not input.messages_path:
         return _parquet(input)
     return _json_runs(input, _json_rows(input, options, log))
