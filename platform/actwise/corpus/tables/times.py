@@ -91,9 +91,10 @@ def _year_first(cells: pa.Array, day_first: bool) -> pa.Array:
 def _dates(cells: pa.Array) -> Array:
     import pandas as pd  # It takes a third of a second, and most tables never need it.
 
-    for offset, zones in _ZONES.items():
-        cells = pc.replace_substring_regex(cells, rf" \(?({zones})\)?( |$)", rf" {offset}\2")
-    cells = pc.replace_substring_regex(cells, r"(UTC|GMT)([+-]\d)", r"\2")
+    if pc.match_substring_regex(cells, "[A-Z][TC]").true_count:  # Each zone's name has one.
+        for offset, zones in _ZONES.items():
+            cells = pc.replace_substring_regex(cells, rf" \(?({zones})\)?( |$)", rf" {offset}\2")
+        cells = pc.replace_substring_regex(cells, r"(UTC|GMT)([+-]\d)", r"\2")
     # pandas would take a lone word or number for a date, and 2024-13-03 for the 13th of March.
     is_date = flags(pc.match_substring_regex(cells, _DATE))
     is_date &= ~flags(pc.match_substring_regex(cells, r"^\d{4}-(1[3-9]|[2-9]\d)-"))
