@@ -13,8 +13,9 @@ install: .venv/.installed
 pretrain: install
 	$(BIN)/actwise pretrain $(ARGS)
 
+# Each process keeps one Ray cluster. Three keep two cores busy while some tests wait.
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # On a GPU machine that has only torch, transformers and pyarrow.
 gpu-check:

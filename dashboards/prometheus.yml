@@ -7,3 +7,4 @@ scrape_configs:
       credentials_file: ray-token
     file_sd_configs: # The head lists every node's endpoint in this file.
       - files: [/tmp/ray/prom_metrics_service_discovery.json]
+        refresh_interval: 10s # The file is a symlink, whose changes Prometheus is not told of.

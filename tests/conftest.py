@@ -15,6 +15,13 @@ os.environ["OMP_NUM_THREADS"] = "1"  # Toy models gain nothing from more, and te
 os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on this machine.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
+SLOWEST = ("cli/test_pretrain", "cluster/test_nodes", "sweeps/test_sweep", "cli/test_journey")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no process is left with one at the end."""
+    items.sort(key=lambda item: not any(name in item.nodeid for name in SLOWEST))
+
 
 @pytest.fixture(scope="session")
 def cluster():

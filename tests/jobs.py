@@ -231,7 +231,7 @@ def listens(port, host="127.0.0.1"):
 
 def mlflow_steps(uri, key="loss"):
     """Each MLflow run's logged steps, by run id."""
-    from actwise.tracking.mirror import open_client
+    from actwise.tracking.client import open_client
 
     client, experiment = open_client(uri, "actwise")
     ids = [run.info.run_id for run in client.search_runs([experiment])]

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
 from tests import jobs
 
@@ -45,10 +44,7 @@ def head():
 def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corpus):
     scratch, environment, leader = head
     settings = (ROOT / "dashboards/prometheus.yml").read_text().replace("/tmp/", f"{scratch}/")
-    config = yaml.safe_load(settings.replace("10s", "1s"))
-    # Ray's list of nodes is a symlink, whose changes Prometheus sees only when it reads it again.
-    config["scrape_configs"][0]["file_sd_configs"][0]["refresh_interval"] = "1s"
-    (scratch / "prometheus.yml").write_text(yaml.safe_dump(config))
+    (scratch / "prometheus.yml").write_text(settings.replace("10s", "1s"))
     (scratch / "ray-token").symlink_to(scratch / ".ray/auth_token")
     port = jobs.free_port()
     prometheus = [jobs.program("prometheus"), f"--config.file={scratch}/prometheus.yml"]
