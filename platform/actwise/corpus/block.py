@@ -101,7 +101,16 @@ def hashes(column: pa.Array) -> Array:
     return rows
 
 
-def hash_all(texts: Iterable[bytes]) -> Array:
+def bytes_of(texts: pa.Array) -> tuple[Array, Array]:
+    """A column of text as one run of bytes, with no copy, and where each text starts and ends."""
+    _, offset_buffer, data = texts.buffers()
+    if not len(texts):
+        return np.empty(0, np.uint8), np.zeros(1, np.int32)
+    edges = np.frombuffer(offset_buffer, np.int32)[texts.offset :][: len(texts) + 1]
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+
+
+def hash_all(texts: Iterable[bytes | memoryview]) -> Array:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64)
 
 

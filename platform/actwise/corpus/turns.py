@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus.block import Array, Block, distinct, flags, offsets
+from actwise.corpus.block import Array, Block, distinct, flags
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.speakers import (
@@ -97,13 +97,6 @@ def merge(block: Block) -> Turns:
         codes[is_peer] = _order_of_entry(owners[is_peer], people[is_peer]) % 256
     sizes = np.bincount(owners, minlength=len(block.sizes))
     return Turns(sizes, owners, text, codes, (learn & ~opens)[starts], of_message)
-
-
-def transcripts(turns: Turns) -> list[bytes]:
-    """Each dialog's text as one string."""
-    dialogs = pa.ListArray.from_arrays(offsets(turns.sizes), turns.text)
-    texts: list[bytes] = pc.binary_join(dialogs, "\x1f").cast(pa.binary()).to_pylist()
-    return texts
 
 
 def _log_speakers(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from actwise.corpus.block import Array, offsets
+from actwise.corpus.block import Array, bytes_of, offsets
 from actwise.shards.coverage import unknown_token_id
 from actwise.shards.format import schema
 
@@ -79,15 +79,13 @@ class Encoder:
 
 def _words(texts: pa.StringArray) -> tuple[pa.StringArray, Array]:
     """The words, as new offsets into the same bytes, and the index of each text's first word."""
-    _, offset_buffer, data = texts.buffers()
-    edges = np.frombuffer(offset_buffer, np.int32)[texts.offset :][: len(texts) + 1]
-    content = np.frombuffer(data, np.uint8)
+    content, edges = bytes_of(texts)
     starts = [
         _word_starts(content, edges[first : first + _TEXTS_PER_SCAN + 1])
         for first in range(0, len(texts), _TEXTS_PER_SCAN)
     ]
     cuts = np.concatenate([*starts, edges[-1:]])
-    words = pa.StringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), data)
+    words = pa.StringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), pa.py_buffer(content))
     return words, np.searchsorted(cuts, edges)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,21 +14,19 @@ import pyarrow.compute as pc
 
 from actwise.corpus import limits, turns
 from actwise.corpus.acts import Label, Taxonomy
-from actwise.corpus.block import Array, Block, distinct, flags, hash_all, hashes, joined, offsets
+from actwise.corpus.block import Array, Block, distinct, flags, hashes, joined, offsets
 from actwise.corpus.log import ReadLog
 from actwise.corpus.records import Piece
 from actwise.corpus.tables.pieces import TablePiece
 from actwise.corpus.text import cleaning, filters
 from actwise.shards.encoder import Encoder
 from actwise.shards.format import to_bytes
+from actwise.shards.keys import dialog_keys
 from actwise.shards.labels import find_labels
 from actwise.shards.options import IngestOptions
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.storage import Location
-
-_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
-_SPACE = string.whitespace.encode()
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,7 @@ class Tokenise:
             [tokens, spoken.speaker, spoken.is_reply, acts],
             fields=list(schema.field("turns").type.value_type),
         )
-        transcripts = turns.transcripts(spoken)
-        # Copies of a corpus differ in letter case and spacing, and must still be kept apart.
-        keys = hash_all(text.translate(_LOWER, _SPACE) for text in transcripts)
+        keys, exact = dialog_keys(spoken)
         part = pa.record_batch(
             {
                 "key": keys,
@@ -84,7 +79,7 @@ class Tokenise:
                 "labeled_replies": spoken.count(spoken.is_reply & is_labeled).astype(np.uint16),
                 "turns": pa.ListArray.from_arrays(offsets(spoken.sizes), turn),
                 "notes": self._notes(block, spoken),
-                "exact": hash_all(transcripts),
+                "exact": exact,
                 "group": _groups(block.dialogs["thread"], keys),
                 "reason": reasons,
                 "file": block.dialogs["file"].dictionary_encode(),

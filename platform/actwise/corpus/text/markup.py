@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus.block import Array, flags
+from actwise.corpus.block import Array, bytes_of, flags
 
 _REASONING = "think|thinking|thought|reasoning"
 _HIDDEN = f"{_REASONING}|tool_call|tool_response|tool_result|function_calls?"
@@ -65,11 +65,7 @@ def _unescaped(text: str) -> str:
 def _has_any_byte(text: pa.Array, wanted: bytes) -> Array:
     """Searches the column's one buffer, which is many times as fast as a regular expression."""
     found = np.zeros(len(text), bool)
-    _, offset_buffer, data = text.buffers()
-    if len(text) and data is not None:
-        edges = np.frombuffer(offset_buffer, np.int32)[text.offset :][: len(text) + 1]
-        content = np.frombuffer(data, np.uint8)[edges[0] : edges[-1]]
-        for byte in wanted:
-            positions = np.flatnonzero(content == byte) + edges[0]
-            found[np.searchsorted(edges, positions, side="right") - 1] = True
+    content, edges = bytes_of(text)
+    for byte in wanted:
+        found[np.searchsorted(edges, np.flatnonzero(content == byte), side="right") - 1] = True
     return found
