@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actwise.corpus.text.spelling import tidy
 from actwise.errors import UserError
 from actwise.shards.tokenizer import load_tokenizer
 from actwise.storage import Location
@@ -15,7 +16,6 @@ from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
 from actwise.tasks.readers.multiwoz_turns import located
 from actwise.tasks.spans import Codec, markers
-from actwise.tasks.text import tidy
 from tests import shop as toy_shop
 from tests.corpus.helpers import CORPORA, table
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
+from actwise.corpus.readers.multiwoz_names import SLOTS
 from actwise.errors import UserError
 from actwise.tasks import predictions, scoring
 from actwise.tasks.corpus import Corpus
 from actwise.tasks.dialogs import Exchange, Goal, TaskDialog, active_domains
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
-from actwise.tasks.readers.multiwoz_names import SLOTS
 from tests.corpus.helpers import CORPORA
 
 published = pytest.mark.skipif(not CORPORA.exists(), reason="needs ../shared/corpora")

@@ -51,7 +51,7 @@ def test_conducting_many_dialogs_equals_plain_decoding_of_each(shop_run, dialogs
         (excerpt,), tokens, forced = excerpts, [], model.grammar(excerpts, given)
         while True:
             states = model.read(model.pieces_of([with_reply(excerpt, tokens)], REPLIES))["reply"]
-            likeliest = model.spec.outputs[int((model.stack.head() @ states[-1]).argmax())]
+            likeliest = model.spec.outputs[int(model.stack.logits(states[-1]).argmax())]
             if (token := forced(0, tokens) or likeliest) == model.spec.eos:
                 return [tokens]
             tokens.append(token)
@@ -151,3 +151,18 @@ def test_a_task_without_entities_is_scored_by_its_states(shop):
     for turns in true.values():
         turns[-1].state = {}
     assert scoring.figures(corpus.domain, dialogs, true, options)["combined"] == right["bleu"]
+
+
+def test_fine_tuning_resets_a_turn_bias_that_no_state_loss_has_shaped(toy_settings, shop, tmp_path):
+    jobs.train_here(tmp_path / "pre", toy_settings, {"loss.state": 0})
+    frozen = {"steps": 1, "lr": 1e-12, "valid_examples": 1}
+    starts = {
+        "task": {"model": str(tmp_path / "pre")},
+        "fresh": {"backbone": toy_settings["backbone"]},
+    }
+    for name, start in starts.items():
+        jobs.train_here(tmp_path / name, shop, frozen, start)
+    pre, task, fresh = (
+        jobs.last_weights(tmp_path / name)["stack.turn_bias"] for name in ("pre", *starts)
+    )
+    assert torch.allclose(task, fresh) and not torch.allclose(task, pre)

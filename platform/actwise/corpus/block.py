@@ -31,7 +31,7 @@ class Block:
     sizes: Array
     """The number of messages in each dialog."""
     messages: pa.RecordBatch
-    """speaker, text, acts, learn, notes and state, dialog after dialog."""
+    """speaker, text, acts, learn, notes, state and mentions, dialog after dialog."""
 
     @classmethod
     def of(
@@ -56,7 +56,8 @@ class Block:
         }
         columns = {name: messages[name] for name in ("speaker", "text", "acts", "learn")}
         columns["notes"] = messages.get("notes") or pa.nulls(len(columns["text"]), _NOTES)
-        columns["state"] = messages.get("state") or pa.nulls(len(columns["text"]), pa.string())
+        for name in ("state", "mentions"):
+            columns[name] = messages.get(name) or pa.nulls(len(columns["text"]), pa.string())
         return cls(pa.record_batch(dialogs), sizes, pa.record_batch(columns))
 
     @functools.cached_property
@@ -182,6 +183,7 @@ def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
         columns["notes"] = _checked(notes, "a fact of a persona or of knowledge", _NOTES)
     if any(states := [message.state for message in messages]):
         columns["state"] = pa.array(states, pa.string())
+        columns["mentions"] = pa.array([message.mentions for message in messages], pa.string())
     default = file.split
     return Block.of(
         pa.repeat(file.name, len(dialogs)),

@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -35,6 +36,16 @@ class Message(Struct, gc=False):
     """What comes with it, each as its index in NOTES and its text."""
     state: str | None = None
     """What the user wants so far, as JSON or as `slot=value; slot=value`."""
+    mentions: str | None = None
+    """A JSON list of `Mention`s."""
+
+
+class Mention(NamedTuple):
+    """An act of a message, with a slot and the value as the message spells it. Any may be empty."""
+
+    act: str
+    slot: str = ""
+    value: str = ""
 
 
 def noted(messages: list[Message], **notes: Sequence[str]) -> list[Message]:

@@ -25,7 +25,7 @@ class Columns(Settings):
     acts: str | None = None
     """A table's column or a message's key of acts, separated by commas. '' reads none."""
     state: str | None = None
-    """A table's column of dialog states, for fine-tuning. '' reads none."""
+    """A table's column of dialog states. '' reads none."""
     order: str | None = None
     """A table's column of turn numbers or times, or several as A,B. '' keeps the file's order."""
     split: str | None = None

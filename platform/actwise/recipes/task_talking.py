@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from actwise.batches.layouts import Excerpt
+from actwise.corpus.text.spelling import tidy
 from actwise.errors import UserError
 from actwise.recipes.base import Recipe, with_reply
 from actwise.recipes.conducting import as_tokens, infer, read_answer
@@ -16,7 +17,6 @@ from actwise.recipes.talking import Dialog, DialogModel, Message, content_key, s
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Entity
-from actwise.tasks.text import tidy
 
 _SHOWN_ENTITIES = 5
 

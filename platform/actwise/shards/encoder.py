@@ -32,7 +32,7 @@ class Encoder:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.schema = schema(tokenizer.get_vocab_size(), notes=True)
+        self.schema = schema(tokenizer.get_vocab_size(), notes=True, frames=True)
         self._ids_type = self.schema.field("turns").type.value_type.field("tokens").type
         self.unknown_id = unknown_token_id(tokenizer)
         self.by_word = _splits_at_spaces(tokenizer)

@@ -19,10 +19,10 @@ TOKENIZER = "tokenizer.json"
 SPLITS = ("train", "valid", "test")
 
 
-def schema(vocabulary_size: int, notes: bool = False) -> pa.Schema:
+def schema(vocabulary_size: int, notes: bool = False, frames: bool = False) -> pa.Schema:
     """One row per dialog. A shard file is one uncompressed record batch, without nulls.
 
-    A file whose dialogs have no notes lacks that column.
+    A file whose dialogs have no notes, or no frames, lacks that column.
     """
     token = pa.uint16() if vocabulary_size <= 2**16 else pa.uint32()
     turn = pa.struct(
@@ -35,6 +35,7 @@ def schema(vocabulary_size: int, notes: bool = False) -> pa.Schema:
     )
     # The number of its turn in the dialog, and an index into the corpus's NOTES.
     note = pa.struct([("turn", pa.uint16()), ("kind", pa.uint8()), ("tokens", pa.list_(token))])
+    frame = pa.struct([("turn", pa.uint16()), ("json", pa.string())])
     return pa.schema(
         [
             ("key", pa.uint64()),  # A hash of the dialog's text. Labels play no part in it.
@@ -43,6 +44,7 @@ def schema(vocabulary_size: int, notes: bool = False) -> pa.Schema:
             ("labeled_replies", pa.uint16()),
             ("turns", pa.list_(turn)),
             *[("notes", pa.list_(note))] * notes,
+            *[("frames", pa.list_(frame))] * frames,
         ]
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus import limits, turns
+from actwise.corpus import limits, states, turns
 from actwise.corpus.acts import Label, Taxonomy
 from actwise.corpus.block import Array, Block, distinct, flags, hashes, joined, offsets
 from actwise.corpus.log import ReadLog
@@ -79,6 +79,7 @@ class Tokenise:
                 "labeled_replies": spoken.count(spoken.is_reply & is_labeled).astype(np.uint16),
                 "turns": pa.ListArray.from_arrays(offsets(spoken.sizes), turn),
                 "notes": self._notes(block, spoken),
+                "frames": self._frames(block, spoken, log),
                 "exact": exact,
                 "group": _groups(block.dialogs["thread"], keys),
                 "reason": reasons,
@@ -124,6 +125,18 @@ class Tokenise:
         return pa.ListArray.from_arrays(
             offsets(np.bincount(dialog, minlength=len(spoken.sizes))), notes
         )
+
+    def _frames(self, block: Block, spoken: turns.Turns, log: ReadLog) -> pa.ListArray:
+        frames = dict(states.frames(block, spoken, self.options.mask_contacts, log))
+        turn = np.fromiter(frames, np.int64)
+        dialog = spoken.owners[turn]
+        numbers = (turn - offsets(spoken.sizes)[dialog]).astype(np.uint16)
+        values = pa.StructArray.from_arrays(
+            [numbers, pa.array(frames.values(), pa.string())],
+            fields=list(_encoder(self.tokenizer).schema.field("frames").type.value_type),
+        )
+        sizes = np.bincount(dialog, minlength=len(spoken.sizes))
+        return pa.ListArray.from_arrays(offsets(sizes), values)
 
     def _encode(
         self, block: Block, spoken: turns.Turns, log: ReadLog

@@ -40,6 +40,9 @@ class Shards:
         ]
         self._turns = [_Turns(b["turns"], new) for b, new in zip(batches, renumberings)]
         self._notes = [_Notes(b["notes"]) if "notes" in b.schema.names else None for b in batches]
+        self._frames = [
+            _Frames(b["frames"]) if "frames" in b.schema.names else None for b in batches
+        ]
         self._file_starts = np.cumsum([0, *map(len, batches)])
         self.set_starts = np.cumsum([0, *(sum(f.dialogs for f in m.files) for m in self.manifests)])
         self.key, self.split, self.replies, self.labeled_replies = (
@@ -57,6 +60,8 @@ class Shards:
         """A slice of a dialog's turns, at a cost that does not depend on the dialog's length."""
         file, row = self._locate(dialog)
         turns, notes = self._turns[file].of(row, first, end), self._notes[file]
+        if frames := self._frames[file]:
+            frames.add_to(turns, row, first)
         return notes.given_to(turns, row, first) if notes else turns
 
     def reply_turns(self, dialog: int, labeled: bool | None = None) -> Ints:
@@ -88,10 +93,23 @@ class Shards:
             counts += np.bincount(bins[wanted_turns], minlength=len(counts))
         return counts.reshape(2, -1)
 
-    def token_sample(self, size: int) -> Ints:
-        """About so many tokens, evenly spaced through all the files."""
-        stride = max(1, sum(len(turns.tokens) for turns in self._turns) // size)
-        return np.concatenate([turns.tokens[::stride] for turns in self._turns])
+    @functools.cached_property
+    def has_frames(self) -> NDArray[np.bool_]:
+        """Whether each dialog has states."""
+        sizes = np.diff(self._file_starts)
+        return np.concatenate(
+            [np.diff(f.starts) > 0 if f else np.zeros(n, bool) for f, n in zip(self._frames, sizes)]
+        )
+
+    def token_sample(self, among: NDArray[np.bool_], most: int) -> Ints:
+        """The tokens of up to `most` of these dialogs, evenly spaced."""
+        parts = []
+        for dialog in evenly_spaced(np.flatnonzero(among), most):
+            file, row = self._locate(dialog)
+            turns = self._turns[file]
+            first, end = turns.token_starts[turns.starts[row : row + 2]]
+            parts.append(turns.tokens[first:end])
+        return np.concatenate(parts)
 
     def _locate(self, dialog: int) -> tuple[int, int]:
         file = int(self._file_starts.searchsorted(dialog, side="right")) - 1
@@ -174,6 +192,26 @@ class _Notes:
                 )
             )
         return noted
+
+
+class _Frames:
+    def __init__(self, column: pa.ListArray) -> None:
+        self.starts = column.offsets.to_numpy()
+        turns, self.texts = column.values.flatten()
+        self.turns = turns.to_numpy()
+
+    def add_to(self, turns: list[Turn], row: int, first_turn: int) -> None:
+        start, stop = self.starts[row : row + 2].tolist()
+        ends = start + self.turns[start:stop].searchsorted([first_turn, first_turn + len(turns)])
+        wanted = slice(*ends.tolist())
+        for number, text in zip(self.turns[wanted].tolist(), self.texts[wanted].to_pylist()):
+            turns[number - first_turn] = turns[number - first_turn]._replace(frame=text)
+
+
+def evenly_spaced(numbers: Ints, most: int) -> list[int]:
+    count = min(most, len(numbers))
+    spaced: list[int] = numbers[np.arange(count) * len(numbers) // max(count, 1)].tolist()
+    return spaced
 
 
 def used_acts(manifest: Manifest) -> list[str]:

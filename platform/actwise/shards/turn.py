@@ -22,3 +22,7 @@ class Turn(NamedTuple):
     """The knowledge that a person chose for it. It is for scoring alone."""
     relation: int = 0
     """1 for a hypothesis that the turn before entails, and -1 for one that it contradicts."""
+    frame: str | None = None
+    """An assistant's turn as JSON: the `state` so far, its `plan` of acts, and its `template`."""
+    tags: Sequence[int] = ()
+    """The acts that a tagger gave it. They are never stored."""

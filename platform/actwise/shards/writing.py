@@ -48,7 +48,8 @@ class WriteShard:
             self._write_dropped(dialogs.filter(self.reasons > 0), self.decode_with)
         if self.common:
             dialogs = without_bland_replies(dialogs, self.common.read())
-        kept = dialogs.select(schema(0, notes=len(dialogs["notes"].flatten()) > 0).names)
+        optional = {name: len(dialogs[name].flatten()) > 0 for name in ("notes", "frames")}
+        kept = dialogs.select(schema(0, **optional).names)
         kept = kept.filter(self.reasons == 0) if self.reasons.any() else kept
         if not len(kept):
             return {"file": None, "counts": {}}
@@ -70,6 +71,9 @@ class WriteShard:
             "labeled_replies": (splits, kept["labeled_replies"].to_numpy()),
             "tokens": (of_turn, pc.list_value_length(tokens).to_numpy()),
         }
+        has_frames = "frames" in kept.schema.names
+        states = pc.list_value_length(kept["frames"]).to_numpy() if has_frames else 0 * splits
+        counted["states"] = splits, states
         totals = {name: np.bincount(*columns, len(SPLITS)) for name, columns in counted.items()}
         kinds = (
             kept["notes"].flatten().field("kind").to_numpy() if "notes" in kept.schema.names else []

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import xxhash
 
+from actwise.corpus.text.spelling import squash
 from actwise.errors import UserError
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
@@ -18,7 +19,6 @@ from actwise.tasks.dialogs import TaskDialog
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
 from actwise.tasks.readers import camrest, kvret, multiwoz, own
-from actwise.tasks.text import squash
 
 RECORD, FORMAT_VERSION = "task.json", 1
 _FOR_PRETRAINING: tuple[str, ...] = (

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-State = dict[str, dict[str, str]]
-"""What the user wants so far: domain → slot → value."""
-DONT_CARE = "dontcare"
+from actwise.corpus.text.spelling import State
 
 
 class Act(NamedTuple):
@@ -37,6 +36,12 @@ class Exchange:
     """The domains with a booking so far."""
     said: tuple[str, str] = ("", "")
     """Both sides' words, as they were written."""
+
+    @classmethod
+    def of_frame(cls, frame: str) -> Exchange:
+        """From a stored turn's frame. The user's words are a turn of their own there."""
+        fields = json.loads(frame)
+        return cls("", fields["template"], fields["state"], [Act(*act) for act in fields["plan"]])
 
 
 class Goal(NamedTuple):

@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from actwise.tasks.dialogs import DONT_CARE, State
-from actwise.tasks.text import PLACEHOLDER, Delexicalizer, squash, tidy
+from actwise.corpus.text.spelling import DONT_CARE, PLACEHOLDER, Delexicalizer, State, squash, tidy
 
 Entity = dict[str, str]
 _ANY = "?"

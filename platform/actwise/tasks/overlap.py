@@ -5,7 +5,7 @@ import re
 import string
 from collections import Counter
 
-from actwise.tasks.text import CHINESE
+from actwise.corpus.text.spelling import CHINESE
 
 _PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation, " "))
 _ARTICLES = ("a", "an", "the")

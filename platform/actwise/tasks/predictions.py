@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
+from actwise.corpus.readers.multiwoz_names import state_of
+from actwise.corpus.text.spelling import State, as_name
 from actwise.errors import UserError
 from actwise.storage import Location
 from actwise.tasks import files
 from actwise.tasks.corpus import Corpus
-from actwise.tasks.dialogs import Exchange, State
+from actwise.tasks.dialogs import Exchange
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
 from actwise.tasks.readers.multiwoz import dialog_id
-from actwise.tasks.readers.multiwoz_names import state_of
 from actwise.tasks.scoring import Predictions, report
-from actwise.tasks.text import as_name
 
 
 class _Turn(msgspec.Struct, omit_defaults=True):

@@ -7,12 +7,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from actwise.corpus.text.spelling import words
 from actwise.errors import UserError
 from actwise.tasks.dialogs import Exchange, TaskDialog, active_domains
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
 from actwise.tasks.scorers import goals, legacy, match, standard
-from actwise.tasks.text import words
 
 Predictions = Mapping[str, Sequence[Exchange]]
 """By dialog id. A turn's `domains` may be left empty, to be estimated from the states."""

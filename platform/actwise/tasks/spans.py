@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
-from actwise.tasks.dialogs import Act, Exchange, State, TaskDialog
+from actwise.corpus.text.spelling import PLACEHOLDER, State, tidy
+from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain
-from actwise.tasks.text import PLACEHOLDER, tidy
 
 END_STATE, END_ACTS = "<end:state>", "<end:acts>"
+INDUCED_SLOTS = [f"word_{number}" for number in range(16)]
+"""The slots of the states that pre-training makes up for dialogs that have none."""
 Tokens = list[int]
 
 
@@ -32,7 +34,7 @@ def markers(domain: Domain, dialogs: Iterable[TaskDialog]) -> list[str]:
     acts = [act for exchange in exchanges for act in exchange.acts]
     most = max(map(len, domain.buckets.values()), default=0)
     names = {
-        "domain": {*domain.slots, *(act.domain for act in acts if act.domain)},
+        "domain": {*domain.slots, *(act.domain for act in acts)} - {""},
         "slot": {*itertools.chain(*domain.slots.values(), *(act.slots for act in acts))},
         "act": {act.name for act in acts},
         "matches": {"none", *map(str, range(most + 1))} if domain.buckets else (),
@@ -73,7 +75,8 @@ class Codec:
         for domain, slots in state.items():
             tokens += self._marker(f"<domain:{domain}>") if slots and not self._only else []
             for slot, value in slots.items():
-                tokens += [*self._marker(f"<slot:{slot}>"), *self.text(f" {value}")]
+                if marker := self._marker(f"<slot:{slot}>"):
+                    tokens += [*marker, *self.text(f" {value}")]
         return tokens
 
     def look_up(self, state: State, active: str, booking: str = "nores") -> Tokens:

@@ -9,6 +9,7 @@ import numpy as np
 from actwise.batches.sampling import Split
 from actwise.corpus.acts import Taxonomy
 from actwise.corpus.sources import list_files, stamp
+from actwise.corpus.text.spelling import DONT_CARE, UNSPOKEN_VALUES, tidy
 from actwise.errors import UserError
 from actwise.model.spec import TOKENIZER, ModelSpec
 from actwise.shards.format import Manifest
@@ -16,16 +17,11 @@ from actwise.shards.tokenizer import fingerprint, read_tokenizer
 from actwise.storage import Location
 from actwise.tasks import shards
 from actwise.tasks.corpus import Corpus, is_prepared
-from actwise.tasks.dialogs import DONT_CARE
 from actwise.tasks.spans import Codec
-from actwise.tasks.text import tidy
 from actwise.training.config import FinetuneConfig
 from actwise.training.origin import Origin
 from actwise.training.run import SHARDS
 from actwise.training.watcher import Watcher
-
-_NEVER_SWAPPED = {DONT_CARE, "yes", "no", "?", ""}
-"""A user's `yes` is seldom a slot's."""
 
 
 def task_shards(
@@ -96,7 +92,7 @@ def task_spec(spec: ModelSpec, config: FinetuneConfig, folder: Location, train: 
     tokens.update(token for value in known for token in codec.text(f" {value}"))
     pools: dict[str, dict[str, list[str]]] = {name: {} for name in domain.slots}
     for (name, slot), some in values.items():
-        pools[name][slot] = sorted(some - _NEVER_SWAPPED)
+        pools[name][slot] = sorted(some - UNSPOKEN_VALUES)
     rows = max(spec.shape.vocabulary, tokenizer.get_vocab_size())
     other = np.setdiff1d(np.arange(rows), list(tokens))[:1].tolist()
     options = {

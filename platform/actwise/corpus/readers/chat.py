@@ -32,6 +32,7 @@ class _PlainMessage(Struct, gc=False, forbid_unknown_fields=True):
     learn: ClassVar[bool] = True
     notes: ClassVar[None] = None
     state: ClassVar[None] = None
+    mentions: ClassVar[None] = None
 
 
 class _PlainShareGpt(_PlainMessage, gc=False, forbid_unknown_fields=True):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from actwise.corpus.files import File
+from actwise.corpus.text.spelling import Delexicalizer, tidy
 from actwise.errors import UserError
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain, values_of
 from actwise.tasks.files import document, named, reading
-from actwise.tasks.text import Delexicalizer, tidy
 
 _DOMAIN, _SLOTS = "restaurant", ["food", "pricerange", "area"]
 _COLUMNS = ["name", "address", "phone", "postcode", *_SLOTS]

@@ -10,10 +10,10 @@ from typing import Any
 from actwise.corpus.files import NOT_UTF8, File
 from actwise.corpus.speakers import plain_name
 from actwise.corpus.tables import columns
+from actwise.corpus.text.spelling import as_name
 from actwise.errors import UserError
 from actwise.tasks.domain import Entity
 from actwise.tasks.files import content, document, named
-from actwise.tasks.text import as_name
 
 
 def read_entities(

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from actwise.corpus.files import File
+from actwise.corpus.text.spelling import Delexicalizer, tidy
 from actwise.errors import UserError
 from actwise.tasks.dialogs import Exchange, TaskDialog
 from actwise.tasks.domain import Domain
 from actwise.tasks.files import document, named, reading
-from actwise.tasks.text import Delexicalizer, tidy
 
 _SLOTS = {
     "weather": ["date", "location", "weather_attribute"],

@@ -8,13 +8,14 @@ from typing import Any
 from msgspec import Raw, json
 
 from actwise.corpus.files import File
+from actwise.corpus.readers.multiwoz_names import SLOTS, slot_name, slot_value, state_of
+from actwise.corpus.readers.task_oriented import multiwoz_state
+from actwise.corpus.text.spelling import Delexicalizer
 from actwise.errors import UserError
 from actwise.tasks.dialogs import Goal, TaskDialog
 from actwise.tasks.domain import Domain, Entity, values_of
 from actwise.tasks.files import content, document, named, reading
-from actwise.tasks.readers.multiwoz_names import SLOTS, slot_name, slot_value, state_of
 from actwise.tasks.readers.multiwoz_turns import Annotated, exchanges, located
-from actwise.tasks.text import Delexicalizer
 
 _BUCKETS = {
     "restaurant": [1, 2, 4],
@@ -93,13 +94,7 @@ def _turns(record: Any, labels: Any) -> Iterator[Annotated]:
         yield Annotated(
             user["text"],
             system["text"],
-            state_of(
-                (domain, slot, value)
-                for domain, parts in system["metadata"].items()
-                for part in parts.values()
-                for slot, value in part.items()
-                if value and isinstance(value, str)
-            ),
+            multiwoz_state(system["metadata"]),
             acts if isinstance(acts, dict) else {},  # Or it is "No Annotation".
             list(located(system["text"], system.get("span_info", ()))),
             [domain for domain, parts in system["metadata"].items() if parts["book"]["booked"]],

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from actwise.tasks.dialogs import DONT_CARE, Act, Exchange, State
-from actwise.tasks.readers.multiwoz_names import SLOTS, slot_name, slot_value
-from actwise.tasks.text import Delexicalizer, tidy
+from actwise.corpus.readers.multiwoz_names import SLOTS, slot_name, slot_value
+from actwise.corpus.text.spelling import DONT_CARE, Delexicalizer, State, tidy
+from actwise.tasks.dialogs import Act, Exchange
 
 _BOOKING_ACTS = {"inform": "offerbook", "book": "offerbooked"}
 _CLOSING = ("request", "reqmore", "bye", "offerbook")

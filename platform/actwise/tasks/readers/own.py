@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import pyarrow as pa
 
 from actwise.corpus import checks, turns
 from actwise.corpus.block import Block
-from actwise.corpus.dialog import Malformed
 from actwise.corpus.files import File
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import CorpusOptions
 from actwise.corpus.recognition import recognise
 from actwise.corpus.records import Piece
 from actwise.corpus.speakers import ASSISTANT, PEER
+from actwise.corpus.states import parse_state
 from actwise.corpus.tables.pieces import TablePiece
 from actwise.corpus.text.cleaning import masked
+from actwise.corpus.text.spelling import State, as_name, tidy
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
-from actwise.tasks.dialogs import DONT_CARE, Act, Exchange, State, TaskDialog
+from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain, values_of
 from actwise.tasks.readers.entities import read_entities
-from actwise.tasks.text import as_name, squash, tidy
 
 _BUCKETS = [1, 2, 4]
 _NO_DOMAIN = ""
@@ -128,7 +126,7 @@ def _dialogs(block: Block, options: CorpusOptions, log: ReadLog) -> Iterator[Tas
         said = []
         for message in itertools.islice(messages, size):
             try:
-                state = _state(message["state"], options.mask_contacts)
+                state = parse_state(message["state"], options.mask_contacts)
             except ValueError as error:
                 log.faults.add(f"{block.place(at)}: {error}")
                 continue
@@ -145,31 +143,6 @@ def _masked(text: str) -> str:
 
 def _unique(name: str, taken: Mapping[str, TaskDialog]) -> str:
     return f"{name}:{len(taken)}" if name in taken else name
-
-
-def _state(given: Any, mask_contacts: bool) -> State | None:
-    """From JSON text, or from `slot=value; domain.slot=value`."""
-    if not given:
-        return None
-    if given.lstrip().startswith("{"):
-        given = msgspec.json.decode(given)
-    else:
-        pairs = [re.split("[=:]", pair, maxsplit=1) for pair in given.split(";") if pair.strip()]
-        given = dict(pairs) if all(len(pair) == 2 for pair in pairs) else None
-    if not isinstance(given, dict):
-        raise Malformed('a state must look like {"area": "north"} or area=north; food=thai')
-    state: State = {}
-    for key, part in given.items():
-        domain, _, slot = key.rpartition(".")
-        domain, wanted = (key, part) if isinstance(part, dict) else (domain, {slot: part})
-        for slot, value in wanted.items():
-            if isinstance(value, dict | list):
-                raise Malformed(f"the value of the slot {slot[:40]!r} is not text or a number")
-            text = "" if value is None else str(value)
-            if text := tidy(_masked(text) if mask_contacts else text):
-                text = DONT_CARE if squash(text) == DONT_CARE else text
-                state.setdefault(as_name(domain), {})[as_name(slot)] = text
-    return {domain: dict(sorted(state[domain].items())) for domain in sorted(state)}
 
 
 def _exchanges(said: Sequence[_Said]) -> list[Exchange]:

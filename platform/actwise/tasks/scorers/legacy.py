@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from sacrebleu.metrics.bleu import BLEU
 
+from actwise.corpus.text.spelling import PLACEHOLDER, tidy, words
 from actwise.tasks.dialogs import Exchange
 from actwise.tasks.domain import minutes
 from actwise.tasks.scorers.standard import Standard
-from actwise.tasks.text import PLACEHOLDER, tidy, words
 
 
 def bleu(replies: Sequence[str], references: Sequence[str], wrap: str = "{}") -> float:

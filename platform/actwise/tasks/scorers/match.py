@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from actwise.tasks.dialogs import DONT_CARE, Exchange, State
+from actwise.corpus.text.spelling import DONT_CARE, PLACEHOLDER, State
+from actwise.tasks.dialogs import Exchange
 from actwise.tasks.domain import Domain
-from actwise.tasks.text import PLACEHOLDER
 
 Pairs = Sequence[tuple[Sequence[Exchange], Sequence[Exchange]]]
 """Each dialog's turns by the system, and its gold turns."""

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from rapidfuzz.fuzz import partial_ratio
 from sacrebleu.metrics.bleu import BLEU
 
-from actwise.tasks.dialogs import DONT_CARE, Exchange, State
+from actwise.corpus.readers.multiwoz_names import SLOTS, slot_name
+from actwise.corpus.text.spelling import DONT_CARE, State, tidy
+from actwise.tasks.dialogs import Exchange
 from actwise.tasks.domain import Domain, minutes
-from actwise.tasks.readers.multiwoz_names import SLOTS, slot_name
 from actwise.tasks.scorers.goals import Rules
-from actwise.tasks.text import tidy
 
 _CLASSES = {
     **{slot: slot.upper() for slot in ("name", "address", "area", "food", "phone", "day", "open")},

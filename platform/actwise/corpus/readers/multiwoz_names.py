@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from actwise.tasks.dialogs import DONT_CARE, State
-from actwise.tasks.text import clock_time, tidy
+from actwise.corpus.text.spelling import DONT_CARE, State, clock_time, tidy
 
 SLOTS = {
     "restaurant": ["food", "pricerange", "area", "name", "time", "day", "people"],

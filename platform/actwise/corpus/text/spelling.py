@@ -1,4 +1,4 @@
-"""One spelling for a task's text, and the placeholders that stand for values in it."""
+"""One spelling for a task's text and states, and the placeholders that stand for values in it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,11 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
+State = dict[str, dict[str, str]]
+"""What the user wants so far: domain → slot → value."""
+DONT_CARE = "dontcare"
+UNSPOKEN_VALUES = {DONT_CARE, "yes", "no", "true", "false", "none", "?", ""}
+"""Where a text has one of these words, it seldom means a slot's value."""
 PLACEHOLDER = re.compile(r"\[value_(\w+)\]")
 CHINESE = "\u3400-\u9fff"
 _WIDE = f"{CHINESE}\u3000-\u303f\uff00-\uffef"
@@ -51,6 +56,7 @@ def squash(value: str) -> str:
     return re.sub(r"[^\w:?]", "", value)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def as_name(text: str) -> str:
     """A column's or slot's name, in a form that can stand in a placeholder."""
     return re.sub(r"\W+", "_", _lowered(text)).strip("_")
