@@ -119,7 +119,7 @@ def test_bf16_keeps_the_gradient_of_a_token_that_is_nearly_sure():
     for mixed in (False, True):
         states = torch.tensor([[3.0, 0, 0, 0]], requires_grad=True)
         with torch.autocast("cpu", torch.bfloat16, mixed):
-            nll = summed_nll(states, table, label)
+            nll = summed_nll(states, table, label, torch.zeros(4))
         nll.backward()
         found.append((nll, states.grad))
     assert found[0][0] < 1e-3

@@ -71,6 +71,7 @@ class Cached:
         self.memories = memories
         self.stack, device = stack, stack.slot.device
         self.head = stack.head().to(product_dtype(stack.slot))  # Else autocast copies it each step.
+        self.head_bias = stack.head_bias()
         packed = to_device(
             pack([_last_read(p) for p in passages], ["last"], granule(device)), device
         )
@@ -99,7 +100,7 @@ class Cached:
         self.states: Tensor = stack(packed, 0.0, vectors, looks, memories)["last"]
 
     def logits(self) -> Tensor:
-        return self.states @ self.head.T
+        return torch.addmm(self.head_bias, self.states, self.head.T)
 
     def feed(self, tokens: Tensor) -> None:
         positions, roles, turns = self.inputs

@@ -40,6 +40,8 @@ class ModelSpec:
     """The recipe's own settings."""
     outputs: list[int] | None = None
     """The tokens that the model can write, if not all. The first stands for any other."""
+    has_token_prior: bool = False
+    """Whether the tokens' frequencies are added to the logits, so no weight need learn them."""
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> ModelSpec:

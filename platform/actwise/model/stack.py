@@ -16,7 +16,7 @@ from actwise.model.attention import Sight, attend
 from actwise.model.devices import product_dtype
 from actwise.model.dropout import add_dropped, dropout
 from actwise.model.spec import ModelSpec, Shape
-from actwise.model.vocabulary import summed_nll, token_nll
+from actwise.model.vocabulary import Candidates, sampled_nll, summed_nll, token_nll
 
 # Adam moves a weight by about the learning rate each step. That suits weights of 0.02, and is
 # too slow for a bias of a few nats, so the bias is stored this much smaller.
@@ -87,6 +87,10 @@ class Layer(nn.Module):
 class Stack(nn.Module):
     outputs: Tensor | None
     places: Tensor
+    token_prior: Tensor
+    """A fixed bias of the logits: each token's log-frequency, or else zeros."""
+    candidates: Candidates | None = None
+    """While set, training takes a sampled softmax over these tokens."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -112,6 +116,7 @@ class Stack(nn.Module):
             places = torch.zeros_like(places).index_put((outputs,), torch.arange(len(outputs)))
         self.register_buffer("outputs", outputs, persistent=False)
         self.register_buffer("places", places, persistent=False)
+        self.register_buffer("token_prior", torch.zeros(shape.vocabulary), spec.has_token_prior)
 
     def forward(
         self,
@@ -180,11 +185,22 @@ class Stack(nn.Module):
         table = self.tokens.weight
         return table if self.outputs is None else table.index_select(0, self.outputs)
 
+    def head_bias(self) -> Tensor:
+        return self.token_prior if self.outputs is None else self.token_prior[self.outputs]
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[rows, tokens that can be written]"""
+        return states @ self.head().T + self.head_bias()
+
     def summed_nll(self, states: Tensor, labels: Tensor) -> Tensor:
-        return summed_nll(states, self.head(), self.places[labels])
+        if self.training and self.candidates:
+            return sampled_nll(
+                states, self.tokens.weight, labels, self.token_prior, self.candidates
+            )
+        return summed_nll(states, self.head(), self.places[labels], self.head_bias())
 
     def token_nll(self, states: Tensor, labels: Tensor, barred: Tensor | None = None) -> Tensor:
-        return token_nll(states, self.head(), self.places[labels], barred)
+        return token_nll(states, self.head(), self.places[labels], self.head_bias(), barred)
 
     def start_as(self, other: Stack) -> None:
         self.load_state_dict(other.state_dict(), strict=False)
@@ -201,6 +217,7 @@ class Stack(nn.Module):
         weights += (rows * inner + reads) * 2 * (width + self.shape.hidden)
         pairs = 2 * (inner * pack.seen_pairs[0] + pack.seen_pairs[1])
         words = self.shape.vocabulary if self.outputs is None else len(self.outputs)
+        words = len(self.candidates.tokens) if self.candidates else words
         return 6 * width * (weights + pairs + predicted_tokens * words)
 
 

@@ -73,7 +73,7 @@ class SelfTraining(Latent):
         return targets, counts | own
 
     def sums(self, states: States, targets: Any) -> dict[str, Tensor]:
-        logits = states["reply"][targets.kinds == LATENT] @ self.stack.head().T
+        logits = self.stack.logits(states["reply"][targets.kinds == LATENT])
         return _sums(self, states, targets.supervised, targets, logits.float())
 
 
@@ -95,7 +95,7 @@ class Variational(PseudoLabel):
         both, kinds = targets.supervised, targets.inference_kinds
         inferred = self.inference(both.pack, self.rate)["reply"]
         q, p = (
-            (rows[(of == LATENT) | (of == END)] @ stack.head().T).float().log_softmax(-1)
+            stack.logits(rows[(of == LATENT) | (of == END)]).float().log_softmax(-1)
             for rows, of, stack in (
                 (inferred, kinds, self.inference),
                 (states["reply"], targets.kinds, self.stack),
