@@ -36,9 +36,10 @@ def write_corpus(path, dialogs=240, grounded=False):
             messages = []
             for asked, answer, act in rng.choices(EXCHANGES, k=rng.randint(2, 5)):
                 words = {"thing": rng.choice(THINGS), "day": rng.choice(DAYS)}
+                state = {name: word for name, word in words.items() if name in asked}
                 reply = {"role": "assistant", "content": answer.format(**words)}
                 messages.append({"role": "user", "content": asked.format(**words)})
-                messages.append(reply | ({"acts": [act]} if number % 3 else {}))
+                messages.append(reply | ({"acts": [act], "state": state} if number % 3 else {}))
             record = {"id": str(number), "messages": messages}
             if grounded:
                 record["persona"] = [

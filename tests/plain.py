@@ -105,6 +105,7 @@ def losses(model, excerpts):
             states = encode(model.stack, sequences)
             heads = [state[head] for state, (_, _, head, _) in zip(states, sequences)]
             logits = states[0, sequences[0][3]] @ model.stack.tokens.weight.T
+            logits = logits + model.stack.token_prior
             labels = torch.tensor([*true.tolist(), spec.eos][:51], device=logits.device)
             tokens += F.cross_entropy(logits, labels, reduction="none")
             if turns[at].acts:

@@ -8,7 +8,10 @@ batch: 256
 lr: 1.0e-5
 warmup: 0.1
 dropout: 0.3
+softmax: full
 loss:
   selection: 0
   act: 1
   kl: 5
+  tag: 0
+  state: 0

@@ -8,3 +8,5 @@ valid_every: 250
 loss:
   generation: 0
   selection: 0
+  tag: 0
+  state: 0

@@ -67,7 +67,7 @@ def test_the_journey(tmp_path):
     assert swept["trials"]["finished"] == 2 and (work / "sweep/report.html").exists()
     pretrained = actwise("pretrain --config sweep/best.yaml --out first")
     assert pretrained["valid/act_f1"] == swept["valid/act_f1"]
-    task = "--task own --data support.csv --db chair.csv --steps 200 --batch 16"
+    task = "--task own --data support.csv --db chair.csv --steps 200 --batch 16 --precision fp32"
     tuned = actwise(f"finetune {task} --model first --valid_every 200 --out shop")
     assert len(jobs.mlflow_steps(tuned["mlflow_uri"])) == 5
     (dialog,) = actwise("chat --model shop", "i want a red chair\na small one\n")["dialogs"]

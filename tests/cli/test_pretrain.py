@@ -12,6 +12,7 @@ import pytest
 from torch.testing import assert_close
 
 from actwise.cli.main import main
+from actwise.outputs import CLAIM
 from tests import jobs
 
 STEPS = 700  # Enough that four interruptions, each taking a second to arrive, come before the end.
@@ -129,7 +130,7 @@ def test_a_dry_run_forecasts_and_starts_no_run(flags, tmp_path, monkeypatch, cap
     forecast = json.loads(capfd.readouterr().out)
     assert forecast["hours"] > STEPS * 8 / forecast["examples_per_second"] / 3600
     assert forecast["peak_memory_gb"] > 0.1
-    assert [file.name for file in tmp_path.rglob("*") if file.is_file()] == ["log.txt"]
+    assert {file.name for file in tmp_path.rglob("*") if file.is_file()} == {"log.txt", CLAIM}
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
         jobs.wait_until(lambda: answers("ray_actwise_valid"), 30)
         assert [query for query in queries if not answers(query)] == []
         parts = {series["metric"]["part"] for series in answers("ray_actwise_loss")}
-    assert parts == {"total", "generation", "selection", "act", "kl"}
+    assert parts == {"total", "generation", "selection", "act", "kl", "tag", "state"}
 
     members = leader.children(recursive=True)
     assert jobs.off_loopback(jobs.sockets(members)) == []

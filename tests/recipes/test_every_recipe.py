@@ -138,7 +138,10 @@ def test_two_workers_that_resume_equal_one_that_does_not(alone, resumed_on_two, 
             {n: theirs[n] for n in names}, 1e-3, 1e-5
         )
     losses = {
-        name for row in jobs.rows(one) for name in row if name.startswith("loss/") and row[name]
+        name
+        for row in jobs.rows(one)
+        for name in row
+        if name.startswith("loss/") and abs(row[name]) > 1e-9
     }
     # Without dropout, galaxy's two views agree.
     unused = {"single-input": ["context", "risk"], "galaxy": ["kl"]}.get(recipe, [])

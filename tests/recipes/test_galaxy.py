@@ -109,9 +109,9 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
     first, second = (torch.randn(6, 32).mul(3).requires_grad_() for _ in range(2))
     acts = torch.zeros(6, 20)
     acts[0, 3] = acts[1, 4] = acts[1, 7] = 1
-    none = torch.zeros(0, 32)
+    none, no_labels = torch.zeros(0, 32), torch.zeros(0, dtype=torch.long)
     states = {"act": first, "act_again": second, "reply": none, "true": none, "false": none}
-    sums = model.sums(states, Targets(torch.zeros(0, dtype=torch.long), acts))
+    sums = model.sums(states, Targets(no_labels, acts, torch.zeros_like(acts), no_labels))
 
     z1, z2 = model.act_head(first), model.act_head(second)
     p, q = z1.softmax(-1), z2.softmax(-1)

@@ -96,10 +96,12 @@ def assert_same_run(found, expected):
 
 @pytest.mark.parametrize("layout", ["turn", "dialog"])
 def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
-    run = alone({"layout": layout})
-    with jobs.prepared(tmp_path, toy_settings, EXACT, {"layout": layout}) as job:
+    published = {"layout": layout, "loss.tag": 0, "loss.state": 0}
+    run = alone(published)
+    with jobs.prepared(tmp_path, toy_settings, EXACT, published) as job:
         torch.manual_seed(0)
         model = Galaxy(job.spec)
+        model.stack.token_prior.copy_(jobs.last_weights(run)["stack.token_prior"])
         model.tokenizer = read_tokenizer(job.shards[0] / "tokenizer.json")
         model.start_from(safetensors.torch.load(job.backbone_weights.read()))
     sampler = Sampler(Shards(job.shards), mixture(job.config))

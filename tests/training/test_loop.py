@@ -13,11 +13,12 @@ from actwise.recipes.galaxy import Galaxy
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
-from actwise.training import forecast
+from actwise.training import forecast, pretrain
 from actwise.training import run as runs
 from actwise.training.checkpoints import Checkpoints
 from actwise.training.evaluate import evaluate
 from actwise.training.group import join_group
+from actwise.training.loop import train
 from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
 from actwise.training.worker import Worker
@@ -218,3 +219,29 @@ def test_own_acts_carry_across_shard_sets_and_into_a_later_run(tmp_path, bert, c
     ingest([asks], tmp_path / "shards", IngestOptions(tokenizer=bert))
     later = {"data": str(tmp_path / "shards"), "model": str(tmp_path / "first")}
     assert "valid/act_f1/Ask Day" in jobs.train_here(tmp_path / "later", short, later)
+
+
+def test_more_steps_extend_a_finished_run(tmp_path, toy_settings):
+    def finish(steps, listener=None):
+        with jobs.prepared(tmp_path, toy_settings, {"steps": steps}) as job:
+            assert not pretrain.is_finished(job)
+            if outcome := train(job, join_group(), listener or jobs.Listener()):
+                (job.run / "summary.json").write_record(1, runs.pace(job.run) | outcome)
+
+    finish(6)
+    before = jobs.rows(tmp_path)
+    finish(16, jobs.Listener(stop_after=4))
+    with pytest.raises(UserError, match="--steps was 6 and is now 30"):
+        finish(30)
+    finish(16)
+    rows = jobs.rows(tmp_path)
+    assert rows[:6] == before and [row["step"] for row in rows] == list(range(1, 17))
+    assert rows[6]["lr"] == before[0]["lr"] > rows[-1]["lr"] > 0
+    assert rows[-1]["valid/loss"] < before[-1]["valid/loss"]
+
+
+def test_a_model_that_never_saw_a_label_takes_new_acts(tmp_path, toy_settings, corpus):
+    jobs.train_here(tmp_path / "logs", toy_settings, {"labeled_ratio": 0, "steps": 1})
+    (own := tmp_path / "own.jsonl").write_text(Path(corpus).read_text().replace('"bye"', '"Adieu"'))
+    later = {"data": str(own), "model": str(tmp_path / "logs"), "steps": 1, "batch": 2}
+    assert "valid/act_f1/Adieu" in jobs.train_here(tmp_path / "later", later)

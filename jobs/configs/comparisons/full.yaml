@@ -1,2 +1,3 @@
-# GALAXY with every loss: what the other files in this folder are compared with.
-gate: true
+# GALAXY with its four losses: what the other files in this folder are compared with.
+loss:
+  tag: 0

@@ -1,2 +1,4 @@
 # The unlabelled dialogs are left out.
 labeled_share: 1
+loss:
+  tag: 0

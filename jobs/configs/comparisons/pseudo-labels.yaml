@@ -2,3 +2,4 @@
 pseudo_labels_after: 0.5
 loss:
   kl: 0
+  tag: 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,10 +15,11 @@ from actwise.batches.layouts import CHUNK_TURNS, Excerpt, Limits
 from actwise.batches.pools import Pick, Pool
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
-from actwise.shards.reading import Shards
-from actwise.shards.turn import Ints
+from actwise.shards.reading import Shards, evenly_spaced
+from actwise.shards.turn import Ints, Turn
 
 _NEGATIVE_TRIES = 64
+_SAMPLED_TURNS = 2048
 _COMPARED_TOKENS = 50
 """A wrong reply differs from the true one within so many tokens, so no cut makes them equal."""
 
@@ -83,17 +84,28 @@ class Split:
             self._add_negatives(picks, excerpts, draw)
         return excerpts
 
+    def dialogs(self, wanted: NDArray[np.bool_], most: int) -> Iterator[list[Turn]]:
+        """Up to `most` of the wanted dialogs, evenly spaced. A very long one gives its start."""
+        for dialog in evenly_spaced(np.flatnonzero(self.among & wanted), most):
+            yield self._turns(dialog, 0, _SAMPLED_TURNS)
+
     def _excerpt(self, pick: Pick) -> Excerpt:
         """The chunks of the dialog that hold the replies, and the one before for their context."""
         dialog = pick.dialog
-        is_hidden = self.shards.labeled_replies[dialog] and not self.labeled_replies[dialog]
-        numbers = self.shards.reply_turns(dialog, None if is_hidden else pick.labeled)
+        numbers = self.shards.reply_turns(dialog, None if self._is_hidden(dialog) else pick.labeled)
         replies: list[int] = numbers[pick.first : pick.end].tolist()
         first = max(0, replies[0] // CHUNK_TURNS - 1) * CHUNK_TURNS
-        turns = self.shards.turns(dialog, first, (replies[-1] // CHUNK_TURNS + 1) * CHUNK_TURNS)
-        if is_hidden:
-            turns = [turn._replace(acts=()) for turn in turns]
+        turns = self._turns(dialog, first, (replies[-1] // CHUNK_TURNS + 1) * CHUNK_TURNS)
         return Excerpt(turns, [at - first for at in replies], {}, dialog, first_turn=first)
+
+    def _turns(self, dialog: int, first: int, end: int) -> list[Turn]:
+        turns = self.shards.turns(dialog, first, end)
+        if self._is_hidden(dialog):
+            return [turn._replace(acts=(), frame=None) for turn in turns]
+        return turns
+
+    def _is_hidden(self, dialog: int) -> bool:
+        return bool(self.shards.labeled_replies[dialog] and not self.labeled_replies[dialog])
 
     def _add_negatives(self, picks: Sequence[Pick], excerpts: list[Excerpt], draw: int) -> None:
         pending = [

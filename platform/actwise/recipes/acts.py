@@ -21,11 +21,11 @@ def act_head(spec: ModelSpec) -> nn.Linear:
     return head
 
 
-def multi_hot(replies: Sequence[Turn], acts: int) -> Any:
-    """[replies, acts], all zero where a reply is unlabelled."""
+def multi_hot(replies: Sequence[Turn], acts: int, tags: bool = False) -> Any:
+    """[replies, acts], all zero where a reply is unlabelled. `tags` takes a tagger's labels."""
     rows = np.zeros((len(replies), acts), np.float32)
     for row, reply in zip(rows, replies):
-        row[[act for act in reply.acts if act < acts]] = 1
+        row[[act for act in (reply.tags if tags else reply.acts) if act < acts]] = 1
     return rows
 
 

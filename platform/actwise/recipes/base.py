@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from actwise.batches.layouts import LAYOUTS, READS, Excerpt, Piece, Views
 from actwise.batches.packing import Pack, Passage, fill, length, pack
+from actwise.corpus.text.spelling import respaced
 from actwise.model.cache import Cached
 from actwise.model.decoding import Decoding, Search
 from actwise.model.devices import granule, to_device
@@ -24,9 +25,13 @@ from actwise.model.stack import Stack
 from actwise.model.weights import from_transformers
 from actwise.recipes.step import Compute, Method, MicroBatch, Step
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
-from actwise.tasks.text import respaced
+
+if TYPE_CHECKING:
+    from actwise.batches.sampling import Split
 
 _SCORED_AT_ONCE = 64
+_UNSEEN_COUNT, _PRIOR_POWER = 0.1, 0.5
+"""The prior is flattened, since a context often calls for a rare word."""
 States = dict[str, Tensor]
 Counts = dict[str, int]
 REPLIES = Views(act=False)
@@ -74,6 +79,10 @@ class Recipe(nn.Module):
     def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
         return self.layout.pieces(excerpt, views)
 
+    def training_pieces(self, excerpts: Sequence[Excerpt], progress: float) -> list[Piece]:
+        """Further sequences, which only training reads."""
+        return []
+
     def targets(self, pieces: Sequence[Piece], views: Views, progress: float) -> tuple[Any, Counts]:
         """A dataclass of what the losses compare with, and the counts that divide them."""
         labels = self.labels(pieces if views.reply else [])
@@ -112,19 +121,37 @@ class Recipe(nn.Module):
         """Parts whose own gradient norm is logged."""
         return {}
 
+    def prepare(self, train: Split) -> None:
+        """A first stage before step 1, after `start_from`. Every rank runs it alike."""
+
     def start_from(self, stored: Mapping[str, Tensor]) -> None:
         """Take what fits of a Transformers model's weights, or of another recipe's."""
         if "stack.tokens.weight" not in stored:
             first = self.tokenizer and self.tokenizer.token_to_id("[CLS]")
             weights = from_transformers(self.stack, stored, first or self.spec.bos)
             stored = {f"stack.{name}": tensor for name, tensor in weights.items()}
-        for name, weight in self.state_dict().items():
+        if not self.options.get("inherits_acts", True):
+            stored = {name: t for name, t in stored.items() if not name.startswith("act_head.")}
+        for name, weight in self.named_parameters():
             if name in stored and stored[name].shape[1:] == weight.shape[1:]:
-                weight[: len(stored[name])] = stored[name][: len(weight)]
+                weight.data[: len(stored[name])] = stored[name][: len(weight)]
+        if (prior := stored.get("stack.token_prior")) is not None:
+            self.stack.token_prior.fill_(prior.min())[: len(prior)] = prior
         self.fill_new_tokens(self.stack.tokens.weight.data, len(stored["stack.tokens.weight"]))
         for name, other in self.named_children():
             if isinstance(other, Stack) and f"{name}.slot" not in stored:
                 other.start_as(self.stack)
+
+    def set_token_prior(self, counts: Ints) -> None:
+        """An earlier run's frequencies count as much as these, so that its words stay in reach."""
+
+        smoothed = torch.from_numpy(counts + _UNSEEN_COUNT).float()
+        prior = (smoothed / smoothed.sum()).log() * _PRIOR_POWER
+        if self.stack.token_prior.any():
+            prior = prior.logaddexp(self.stack.token_prior) - math.log(2)
+        for stack in self.children():
+            if isinstance(stack, Stack):
+                stack.token_prior.copy_(prior)
 
     def fill_new_tokens(self, table: Tensor, known: int) -> None:
         table[known:] += table[:known].mean(0)
@@ -146,7 +173,7 @@ class Recipe(nn.Module):
 
     def logits(self, batch: MicroBatch) -> Tensor:
         """[reply rows, vocabulary]"""
-        return self.states(batch)["reply"] @ self.stack.tokens.weight.T
+        return self.states(batch)["reply"] @ self.stack.tokens.weight.T + self.stack.token_prior
 
     def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
         """[replies, acts], for a recipe whose views have acts."""
@@ -238,7 +265,9 @@ class Recipe(nn.Module):
     ) -> list[MicroBatch]:
         """`progress` is the share of the run that is done, this step included."""
         views = self.views(training)
-        groups = fill(self.pieces_of(excerpts, views), Piece.rows, compute.micro_tokens)
+        pieces = self.pieces_of(excerpts, views)
+        pieces += self.training_pieces(excerpts, progress) if training else []
+        groups = fill(pieces, Piece.rows, compute.micro_tokens)
         return [self.collate(group, views, compute, progress) for group in groups]
 
     def collate(
@@ -247,7 +276,9 @@ class Recipe(nn.Module):
         passages = [passage for piece in pieces for passage in piece.passages]
         packed = to_device(pack(passages, self.reads, granule(compute.device)), compute.device)
         targets, counts = self.targets(pieces, views, progress)
-        flops = self.stack.flops(packed, packed.read_counts["reply"])
+        flops = self.stack.flops(
+            packed, sum(packed.read_counts.get(n, 0) for n in ("reply", "state"))
+        )
         counts |= {
             "examples": sum(turn.is_reply for piece in pieces for turn in piece.replies),
             "tokens": (rows := sum(map(Piece.rows, pieces))),

@@ -93,7 +93,7 @@ def _latent(where: str, *losses: str) -> Traits:
 RECIPES = {
     "galaxy": _traits(
         "galaxy:Galaxy",
-        losses=("generation", "selection", "act", "kl"),
+        losses=("generation", "selection", "act", "kl", "tag", "state"),
         figures=("token_nll", "act_f1", "selection_accuracy"),
         most_zero=3,
         best_by="act_f1",

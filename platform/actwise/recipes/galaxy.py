@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from actwise.batches.layouts import Excerpt, Piece, Views
+from actwise.batches.layouts import READS, Excerpt, Piece, Views
 from actwise.model.spec import ModelSpec
 from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
-from actwise.recipes.base import Counts, Recipe, States, ratio
+from actwise.recipes.base import Counts, Recipe, States, joined, ratio
+from actwise.recipes.markers import initialise_markers
 from actwise.recipes.selection import as_candidates, score_head, selection_sums
-from actwise.recipes.step import Method
+from actwise.recipes.slot_induction import SlotInduction
+from actwise.recipes.state_tracking import StateExamples
+from actwise.recipes.step import Compute, Method, MicroBatch
+from actwise.recipes.tagging.tagger import Tagger
+from actwise.shards.turn import Turn
+from actwise.tasks.spans import INDUCED_SLOTS
+
+if TYPE_CHECKING:
+    from actwise.batches.sampling import Split
+
+
+_LABELED_DIALOGS, _UNLABELED_DIALOGS = 1000, 4000
+"""The most that the first stage reads."""
 
 
 @dataclass
@@ -26,11 +41,16 @@ class Targets:
     """[reply rows]"""
     acts: Any
     """[examples, acts], all zero where an example is unlabelled."""
+    tags: Any
+    """[examples, acts]: the tagger's labels of unlabelled examples."""
+    state_labels: Any
+    """[state rows]"""
     pseudo_labeling: bool = False
 
 
 class Galaxy(Recipe):
-    losses: ClassVar[tuple[str, ...]] = ("generation", "selection", "act", "kl")
+    losses: ClassVar[tuple[str, ...]] = ("generation", "selection", "act", "kl", "tag", "state")
+    reads = (*READS, "state")
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -38,49 +58,144 @@ class Galaxy(Recipe):
         super().__init__(spec, method, tokenizer)
         self.act_head = act_head(spec)
         self.selection_head = score_head(spec.shape.width)
+        self.tagger, self.slot_induction = Tagger(), SlotInduction()
+
+    def start_from(self, stored: Mapping[str, Tensor]) -> None:
+        super().start_from(stored)
+        if self.options.get("inherits_acts"):
+            self.tagger.load_from(stored, "tagger.")
+
+    def fill_new_tokens(self, table: Tensor, known: int) -> None:
+        if self.tokenizer:
+            initialise_markers(table, known, self.tokenizer)
+
+    def prepare(self, train: Split) -> None:
+        is_labeled = train.labeled_replies > 0
+        if self.weights["tag"]:
+            labeled = list(train.dialogs(is_labeled, _LABELED_DIALOGS))
+            unlabeled = list(train.dialogs(~is_labeled, _UNLABELED_DIALOGS))
+            if self.options.get("inherits_acts") and not (labeled or self.tagger.is_fitted):
+                count = min(_LABELED_DIALOGS, len(unlabeled))
+                unlabeled[:count] = map(self._self_labeled, unlabeled[:count])
+            self._fit_tagger(labeled + unlabeled)
+        if self._state_examples:
+            dialogs = list(train.dialogs(train.among, _UNLABELED_DIALOGS))
+            table, ids = self.stack.tokens.weight.data, self._state_examples.codec.ids
+            if (centres := self.slot_induction.fit(dialogs, table)) is not None:
+                for slot, centre in zip(INDUCED_SLOTS, centres):
+                    table[[ids[f"<slot:{slot}>"], ids[f"[value_{slot}]"]]] += centre / 2
+
+    @torch.no_grad()
+    def _self_labeled(self, turns: list[Turn]) -> list[Turn]:
+        """With the act head's own forecasts, which a tagger then keeps it from forgetting."""
+        if not (replies := [at for at, turn in enumerate(turns) if turn.is_reply]):
+            return turns
+        pieces = self.pieces_of([Excerpt(turns, replies, {})], Views(reply=False))
+        forecasts = dict(zip(replies, (self.act_logits(self.eval().read(pieces)) > 0).cpu()))
+        return [
+            turn._replace(acts=np.flatnonzero(forecasts[at]).tolist()) if at in forecasts else turn
+            for at, turn in enumerate(turns)
+        ]
+
+    def _fit_tagger(self, dialogs: list[list[Turn]]) -> None:
+        """A tagger from an earlier run stays, if that run had more labels."""
+        labeled_turns = sum(bool(turn.acts) for turns in dialogs for turn in turns)
+        if labeled_turns and labeled_turns >= self.tagger.tensors.get("labeled_turns", 0):
+            from actwise.recipes.tagging.fitting import fit_tagger
+
+            self.tagger.tensors = fit_tagger(dialogs, len(self.spec.acts))
 
     def views(self, training: bool) -> Views:
         if not training:
             return Views(reply=True, act=True, selection=True)
         on = {name: weight > 0 for name, weight in self.weights.items()}
-        return Views(on["generation"], on["act"] or on["kl"], on["kl"], on["selection"])
+        acts = on["act"] or on["kl"] or self._teaches
+        return Views(on["generation"], acts, on["kl"], on["selection"])
+
+    @property
+    def _teaches(self) -> bool:
+        return self.weights["tag"] > 0 and self.tagger.is_fitted
+
+    @functools.cached_property
+    def _state_examples(self) -> StateExamples | None:
+        if not (self.weights["state"] and self.tokenizer and "states" in self.options):
+            return None
+        positions = self.spec.shape.positions
+        return StateExamples(
+            self.options["states"], self.tokenizer, self.layout, positions, self.slot_induction
+        )
+
+    def micro_batches(
+        self,
+        excerpts: Sequence[Excerpt],
+        compute: Compute,
+        training: bool = True,
+        progress: float = 0.0,
+    ) -> list[MicroBatch]:
+        if self._teaches:
+            excerpts = list(map(self._tagged, excerpts))
+        return super().micro_batches(excerpts, compute, training, progress)
+
+    def _tagged(self, excerpt: Excerpt) -> Excerpt:
+        if not (unlabeled := [at for at in excerpt.replies if not excerpt.turns[at].acts]):
+            return excerpt
+        turns, (tags,) = list(excerpt.turns), self.tagger.tags([excerpt.turns])
+        for at in unlabeled:
+            turns[at] = turns[at]._replace(tags=np.flatnonzero(tags[at]).tolist())
+        return excerpt._replace(turns=turns)
+
+    def training_pieces(self, excerpts: Sequence[Excerpt], progress: float) -> list[Piece]:
+        if not (examples := self._state_examples):
+            return []
+        return [piece for excerpt in excerpts for piece in examples.pieces(excerpt, progress)]
 
     def targets(
         self, pieces: Sequence[Piece], views: Views, progress: float
     ) -> tuple[Targets, Counts]:
         replies = [reply for piece in pieces for reply in piece.replies]
         labels = self.labels(pieces if views.reply else [])
-        acts = multi_hot(replies if views.act else [], len(self.spec.acts))
+        acts, tags = (
+            multi_hot(replies if views.act else [], len(self.spec.acts), tags)
+            for tags in (False, True)
+        )
+        state_labels = joined([piece.extra for piece in pieces if not piece.replies])
         labeled = int(acts.any(1).sum())
         after = self.method.pseudo_labels_after
         pseudo_labeling = after is not None and progress > after
         counts = {
             "generation": len(labels),
             "selection": sum(piece.selections for piece in pieces),
-            "act": len(acts) if pseudo_labeling else labeled,
+            # A person's label and the tagger's count alike, so a few labels are not overfitted.
+            "act": len(acts) if pseudo_labeling or self._teaches else labeled,
+            "tag": len(acts) * self._teaches,
             "kl": len(replies) * views.act_again,
             "gate": len(acts) - labeled,
+            "state": len(state_labels),
         }
-        return Targets(labels, acts, pseudo_labeling), counts
+        tags *= not pseudo_labeling
+        return Targets(labels, acts, tags, state_labels, pseudo_labeling), counts
 
     def sums(self, states: States, targets: Targets) -> dict[str, Tensor]:
         acts, examples = targets.acts, len(targets.acts)
         labeled = acts.amax(1)
-        # Each head is called once: ZeRO-3 cannot follow a module that is called twice.
+        # ZeRO-3 needs every rank to call each head exactly once, also on no rows.
         logits = self.act_head(torch.cat([states["act"], states["act_again"]])).float()
         views = logits.view(1 + (len(logits) > examples), examples, acts.shape[1])
-        taught, counted = acts, labeled
+        taught, counted = acts + targets.tags, labeled
         if targets.pseudo_labeling:
             taught = torch.where(labeled[:, None] > 0, acts, (views[0] > 0).float())
             counted = torch.ones_like(labeled)
         bce = F.binary_cross_entropy_with_logits(views, taught.expand_as(views), reduction="none")
+        losses = bce.mean((0, 2))
         gates = gate(views[0].detach()) if self.method.gate else torch.ones_like(labeled)
         sums = {
             **super().sums(states, targets),
             **selection_sums(self.selection_head, states["true"], states["false"], self.training),
-            "act": (bce.mean((0, 2)) * counted).sum(),
+            "act": (losses * counted).sum(),
+            "tag": (losses * targets.tags.amax(1)).sum(),
             "kl": (divergence(views[0], views[-1]) * torch.maximum(labeled, gates)).sum(),
             "gate": (gates * (1 - labeled)).sum(),
+            "state": self.stack.summed_nll(states["state"], targets.state_labels),
         }
         return sums if self.training else sums | act_tallies(views[0], acts)
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Split
 from actwise.recipes.acts import multi_hot
-from actwise.recipes.base import Recipe, joined
-from actwise.recipes.galaxy import gate
+from actwise.recipes.base import Recipe, joined, ratio
+from actwise.recipes.galaxy import Galaxy, gate
 from actwise.recipes.step import Compute, MicroBatch
+from actwise.recipes.tagging.tagger import Tagger
 from actwise.recipes.task_talking import dialog_model
 
 _PICKS_AT_ONCE = 256  # Bounds memory when a whole split is scored.
@@ -42,6 +44,17 @@ def figures(model: Recipe, sums: Mapping[str, Any], counts: Mapping[str, int]) -
     return {"loss": float(model.objective(sums, counts)), **model.scores(sums, counts)}
 
 
+def tag_f1(tagger: Tagger, excerpts: Sequence[Excerpt]) -> float | None:
+    """Over the labelled turns of both speakers."""
+    dialogs = list({(e.dialog, e.first_turn): e.turns for e in excerpts}.values())
+    if not tagger.is_fitted:
+        return None
+    tags = torch.cat(tagger.tags(dialogs)).numpy()
+    acts = multi_hot([turn for turns in dialogs for turn in turns], tags.shape[1])
+    tags *= acts.max(1, keepdims=True)
+    return ratio(2 * (tags * acts).sum(), tags.sum() + acts.sum())
+
+
 def baselines(model: Recipe, split: Split, examples: int) -> dict[str, float | None]:
     """The size of a held-out sample, and the scores that it gives without any learning."""
     excerpts = split.read(split.held_out(examples), draw=None)
@@ -54,6 +67,7 @@ def baselines(model: Recipe, split: Split, examples: int) -> dict[str, float | N
     hits = np.sort(acts.sum(0))[::-1].cumsum()
     claims = labeled * np.arange(1, len(hits) + 1) + acts.sum()
     return {
+        **({"tag_f1": tag_f1(model.tagger, excerpts)} if isinstance(model, Galaxy) else {}),
         "examples": len(replies),
         "labeled_examples": labeled,
         "token_nll_baseline": float(-(token_shares * np.log(token_shares)).sum()),

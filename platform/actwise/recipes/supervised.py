@@ -12,22 +12,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from actwise.batches.layouts import Excerpt, Piece, Views
+from actwise.corpus.text.spelling import State
 from actwise.errors import UserError
 from actwise.model.decoding import Decoding, Grammar
 from actwise.model.spec import ModelSpec
 from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
 from actwise.recipes.base import Counts, Recipe, States, keys_of, one_by_one
+from actwise.recipes.markers import initialise_markers
+from actwise.recipes.state_tracking import markov_context
 from actwise.recipes.step import Compute, Method, MicroBatch
 from actwise.recipes.swapping import swapped
-from actwise.shards.turn import ASSISTANT, Ints, Turn
-from actwise.tasks.dialogs import State, active_domains
+from actwise.shards.turn import Ints, Turn
+from actwise.tasks.dialogs import active_domains
 from actwise.tasks.domain import Domain, Entity
 from actwise.tasks.spans import Codec, Spans, Tokens
 
@@ -106,11 +108,7 @@ class Supervised(Recipe):
         )
 
     def recent(self, turns: Sequence[Turn], at: int) -> list[Turn]:
-        """The state and reply of the turn before, and the user's words since."""
-        if at < 2:
-            return [turns[at - 1]]
-        state, _, _, reply = self.spans(turns[at - 2])
-        return [Turn(np.array([*state, self.codec.end_state, *reply]), ASSISTANT), turns[at - 1]]
+        return markov_context(self.codec, turns, at)
 
     def after(self, context: Sequence[Turn], target: Turn, views: Views) -> Piece:
         (piece,) = self.layout.pieces(Excerpt([*context, target], [len(context)], {}), views)
@@ -137,12 +135,14 @@ class Supervised(Recipe):
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
         return super().scores(sums, counts) | act_scores(sums, self.spec.acts)
 
+    def start_from(self, stored: Mapping[str, Tensor]) -> None:
+        # Without the state loss, the learnt bias can blind every head to the previous state.
+        if self.options.get("resets_turn_bias"):
+            stored = {name: t for name, t in stored.items() if name != "stack.turn_bias"}
+        super().start_from(stored)
+
     def fill_new_tokens(self, table: Tensor, known: int) -> None:
-        """A marker starts near the words of its name."""
-        for name, token in self.codec.ids.items():
-            if token >= known:
-                words = name[1:-1].replace(":", " ").replace("_", " ")
-                table[token] = table[token] / 2 + table[self.codec.text(f" {words}")].mean(0)
+        initialise_markers(table, known, self.codec.tokenizer)
 
     @torch.no_grad()
     def respond(

@@ -83,6 +83,8 @@ class PretrainConfig(IngestOptions):
     """Keep unlabelled replies that fit no act out of the KL term."""
     pseudo_labels_after: Share | None = None
     """After this share of the steps, train unlabelled replies on the model's own predicted acts."""
+    softmax: Literal["sampled", "full"] = "sampled"
+    """Train against about 3,300 tokens at a step, or against all. Validation always uses all."""
     precision: Literal["fp32", "bf16"] | None = None
     """Default: bf16 where the hardware has it."""
     valid_every: PositiveInt | None = None

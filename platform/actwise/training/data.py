@@ -24,7 +24,7 @@ from actwise.training.run import SHARDS
 from actwise.training.task_data import check_task_files, task_shards
 from actwise.training.watcher import Watcher
 
-_SAMPLED_TOKENS = 20_000
+_SAMPLED_DIALOGS = 1000
 
 
 def ingested(
@@ -45,9 +45,8 @@ def ingested(
             (origin.folder / TOKENIZER).copy_to(Location.of(copy) / TOKENIZER)
         tokenizer = copy if origin.folder else origin.name
         options = config.with_defaults({"tokenizer": tokenizer}).part(IngestOptions)
-        known_acts = origin.spec.acts if origin.spec else None
         data = config.data or [str(SAMPLE)]
-        return as_shards(data, options, run, watcher, bool(config.weights), known_acts)
+        return as_shards(data, options, run, watcher, bool(config.weights), origin.acts)
 
 
 def as_shards(
@@ -98,7 +97,7 @@ def check_usable(config: PretrainConfig, folders: list[Location], origin: Origin
                 f"{folders[0]} was made for another tokenizer. Give --data the task's own files."
             )
         return
-    acts = origin.spec.acts if origin.spec else joint_acts(list(map(Manifest.read, folders)))
+    acts = origin.acts or joint_acts(list(map(Manifest.read, folders)))
     check_fit(folders, origin.name, fingerprint(origin.tokenizer), acts)
     kinds = {kind for at in folders for kind in Manifest.read(at).report.get("grounding", ())}
     if (needed := config.traits.needs) and needed not in kinds:
@@ -112,7 +111,7 @@ def check_usable(config: PretrainConfig, folders: list[Location], origin: Origin
 
 def check_spelling(shards: Shards, origin: Origin) -> None:
     """Ingest checks each file. This covers a task's dialogs, and the first release's shards."""
-    sample = shards.token_sample(_SAMPLED_TOKENS)
+    sample = shards.token_sample(shards.replies > 0, _SAMPLED_DIALOGS)
     sample = sample[sample < origin.tokenizer.get_vocab_size()]  # Without a task's markers.
     unknown = int(np.count_nonzero(sample == unknown_token_id(origin.tokenizer)))
     check_coverage(unknown, len(sample), "--data", origin.name)

@@ -107,6 +107,9 @@ class Engine:
             if self.rank == 0:
                 weights[name] = whole.to("cpu", copy=True)
                 moments |= {f"{name}/{k}": t.to("cpu", copy=True) for k, t in zip(_MOMENTS, rest)}
+        trained = dict(self.model.named_parameters())
+        fixed = {name: t for name, t in self.model.state_dict().items() if name not in trained}
+        weights |= {name: tensor.cpu() for name, tensor in fixed.items()}
         return weights, moments | {_MEMORY + k: t for k, t in self.model.memory().items()}
 
     def restore(self, moments: Mapping[str, Tensor], steps: int) -> None:

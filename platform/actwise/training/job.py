@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -19,16 +21,33 @@ class Job:
     run: Location
     shards: list[Location]
     spec: ModelSpec
+    tokenizer: str
+    """As JSON. It is that of the shards, with any markers that the recipe adds."""
     backbone_weights: Location
     owner: str
     """The lease under which this job writes the run."""
     cuts: dict[str, int]
     """The limit on a turn's tokens, and how many training turns are over it."""
+    extensions: Sequence[int] = ()
+    """The lengths to which the run was raised after it had finished."""
 
     @property
     def steps(self) -> int:
         assert self.config.steps
-        return self.config.steps
+        return max([self.config.steps, *self.extensions])
+
+    def progress(self, step: int) -> float:
+        """The share of the planned steps that is done. It passes 1 in an extension."""
+        assert self.config.steps
+        return step / self.config.steps
+
+    def stage(self, step: int) -> tuple[float, int, int]:
+        """As `PretrainConfig.stage`. Each extension is a stage, at the last one's peak rate."""
+        assert self.config.steps
+        for start, end in itertools.pairwise([self.config.steps, *self.extensions]):
+            if start < step <= end:
+                return self.config.stage(self.config.steps)[0], step - start, end - start
+        return self.config.stage(step)
 
 
 def mixture(config: PretrainConfig) -> Mixture:

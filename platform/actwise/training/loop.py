@@ -160,7 +160,7 @@ class _Loop:
         files: dict[str, Callable[[Path], object]] = {
             WEIGHTS: lambda path: safetensors.torch.save_file(weights, path),
             OPTIMIZER: lambda path: safetensors.torch.save_file(moments, path),
-            TOKENIZER: lambda path: path.write_bytes((self.job.shards[0] / TOKENIZER).read()),
+            TOKENIZER: lambda path: path.write_bytes(self.job.tokenizer.encode()),
             SPEC: lambda path: path.write_bytes(self.job.spec.to_json()),
         }
         self.checkpoints.save(checkpoint, files, self.fence)

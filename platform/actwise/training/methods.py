@@ -21,6 +21,10 @@ class LossWeights(Settings):
     """Weight of act prediction on labelled replies, whose loss is a mean over the acts."""
     kl: Weight = 1.0
     """Weight of the gated agreement between two dropout views."""
+    tag: Weight = 10.0
+    """Weight of act prediction on unlabelled replies, whose acts a tagger supplies."""
+    state: Weight = 1.0
+    """Weight of writing each turn's state, acts and delexicalised reply, as fine-tuning does."""
     bow: Weight = 1.0
     """plato: weight of predicting a reply's words from the latent."""
     backward: Weight = 1.0

@@ -10,6 +10,13 @@ from actwise.settings import read_yaml
 from actwise.shards.format import checksum
 from actwise.storage import Location
 
+_ADDED_SETTINGS = {"loss.tag": 0.0, "loss.state": 0.0, "softmax": "full"}
+"""Settings that the first release lacked, each with the value that does as it did."""
+
+
+def added_settings(recorded: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in _ADDED_SETTINGS.items() if name not in recorded}
+
 
 def v1_folder_name(command: str, given: dict[str, Any]) -> str | None:
     """The first release named a folder after all of its settings, defaults included.

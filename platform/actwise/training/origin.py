@@ -6,6 +6,7 @@ import functools
 
 from tokenizers import Tokenizer
 
+from actwise.corpus.acts import Taxonomy
 from actwise.errors import UserError
 from actwise.model import backbone
 from actwise.model.spec import TOKENIZER, WEIGHTS
@@ -23,6 +24,12 @@ class Origin:
         self.name = str(self.folder or config.backbone)
         self.spec = read_spec(self.folder) if self.folder else None
         self.shape = self.spec.shape if self.spec else backbone.read_shape(self.name)
+        self.acts: list[str] | None = None
+        """The acts to go on with: those that the model was trained on, unless --acts has others."""
+        if self.spec and self.spec.options.get("knows_acts", True):
+            listed = Taxonomy.load(config.acts).acts
+            is_replaced = listed not in (self.spec.acts, Taxonomy.load().acts)
+            self.acts = None if is_replaced else self.spec.acts
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:

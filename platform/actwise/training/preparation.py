@@ -8,10 +8,10 @@ import math
 from actwise.batches.layouts import Limits
 from actwise.batches.sampling import Sampler, Split
 from actwise.errors import UserError
-from actwise.model.spec import WEIGHTS, ModelSpec
+from actwise.model.spec import TOKENIZER, WEIGHTS, ModelSpec
 from actwise.recipes.catalog import traits_of
 from actwise.shards.reading import Shards, verify
-from actwise.shards.tokenizer import fingerprint
+from actwise.shards.tokenizer import fingerprint, read_tokenizer
 from actwise.storage import Location
 from actwise.training.checkpoints import Checkpoints
 from actwise.training.config import FinetuneConfig, PretrainConfig
@@ -21,12 +21,15 @@ from actwise.training.job import Job, mixture
 from actwise.training.limits import context_limit, count_cuts, fit_limits
 from actwise.training.models import model_folder, read_spec
 from actwise.training.origin import Origin
-from actwise.training.run import SCRATCH, RunRecord, check_settings
+from actwise.training.run import SCRATCH, SUMMARY, RunRecord, check_settings
+from actwise.training.state_data import with_states
 from actwise.training.task_data import task_spec
 from actwise.training.watcher import Watcher
 
 _FEWEST_LABELED = 0.4
 """Of a batch, by default, where labels are inferred: with fewer true ones they drift."""
+_FEWEST_LABELED_UNTAGGED = 0.25
+"""Of a batch, by default, where no tagger labels the rest."""
 
 
 def prepare(
@@ -57,7 +60,11 @@ def _new(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) ->
     examples, labeled = train.everything.size, int(train.labeled_replies[train.among].sum())
     if config.is_task and not labeled:
         raise UserError("Fine-tuning needs some dialogs with states. Raise --labeled_ratio.")
-    config = _with_length(config, labeled if config.recipe == "supervised" else examples)
+    labels_only = config.recipe == "supervised" or config.labeled_share == 1
+    config = _with_length(config, labeled if labels_only else examples)
+    if config.recipe == "galaxy" and 0 < labeled < examples:
+        least = 1 / (config.batch or 1) if config.loss.tag else _FEWEST_LABELED_UNTAGGED
+        config = config.with_defaults({"labeled_share": max(labeled / examples, least)})
     if config.traits.infers and labeled < _FEWEST_LABELED * examples:
         config = config.with_defaults({"labeled_share": _FEWEST_LABELED})
     Sampler(shards, mixture(config))
@@ -65,10 +72,14 @@ def _new(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) ->
     length_counts = shards.turn_length_counts(train.among, origin.shape.positions)
     limits = fit_limits(config, origin.shape.positions, length_counts)
     config = config.with_defaults(_as_settings(config, limits))
-    acts = origin.spec.acts if origin.spec and not config.is_task else shards.acts
-    spec = _spec(config, origin, acts, limits)
+    acts = shards.acts if config.is_task else origin.acts or shards.acts
+    spec = _spec(config, origin, acts, limits, bool(labeled))
+    tokenizer = origin.tokenizer
     if isinstance(config, FinetuneConfig):
         spec = task_spec(spec, config, folders[0], train)
+        tokenizer = read_tokenizer(folders[0] / TOKENIZER)
+    elif config.recipe == "galaxy" and config.loss.state:
+        spec = with_states(spec, tokenizer, train)
     cuts = count_cuts(length_counts, limits.utterance)
     watcher.say(
         f"{examples:,} training examples, {labeled:,} of them labelled. {config.steps:,} steps of "
@@ -77,14 +88,21 @@ def _new(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) ->
     )
     if not labeled and config.loss.kl and config.recipe == "galaxy":
         watcher.say("Without labels the KL term teaches nothing. `--loss.kl 0` would train faster.")
-    return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner, cuts)
+    return Job(config, run, folders, spec, tokenizer.to_str(), run / SCRATCH / WEIGHTS, owner, cuts)
 
 
 def _resumed(given: PretrainConfig, run: Location, owner: str, record: RunRecord) -> Job:
-    """Settings that the command leaves out are the recorded ones, whatever today's defaults are."""
+    """Settings that the command leaves out are the recorded ones, whatever today's defaults are.
+
+    More --steps extend a run that has finished.
+    """
     if given.is_task != ("task" in record.settings):
         command = "pretrain" if given.is_task else "finetune"
         raise UserError(f"{run} is a run of `actwise {command}`. Choose another --out.")
+    length, planned = max([record.settings["steps"], *record.extensions]), record.settings["steps"]
+    extends = (run / SUMMARY).exists() and (given.steps or 0) > length
+    if extends or given.steps == length:
+        given, length = given.model_copy(update={"steps": planned}), given.steps
     check_settings(run, record.settings, given)
     config = type(given).parse(record.settings, given.given())
     spec = read_spec(model_folder(run))
@@ -96,7 +114,13 @@ def _resumed(given: PretrainConfig, run: Location, owner: str, record: RunRecord
     shards = _opened(folders)
     length_counts = shards.turn_length_counts(Split(shards, "train").among, spec.shape.positions)
     cuts = count_cuts(length_counts, spec.limits.utterance)
-    return Job(config, run, folders, spec, run / SCRATCH / WEIGHTS, owner, cuts)
+    tokenizer = read_tokenizer(model_folder(run) / TOKENIZER).to_str()
+    if extends and not config.dry_run:
+        if not Checkpoints(run).published():
+            raise UserError(f"{run} has lost its checkpoints. Go on from it with --model instead.")
+        record = record.extended(run, length)
+    weights = run / SCRATCH / WEIGHTS
+    return Job(config, run, folders, spec, tokenizer, weights, owner, cuts, record.extensions)
 
 
 def _opened(folders: list[Location]) -> Shards:
@@ -122,11 +146,20 @@ def _with_length(config: PretrainConfig, examples: int) -> PretrainConfig:
     return config.with_defaults({"steps": steps, "valid_every": every})
 
 
-def _spec(config: PretrainConfig, origin: Origin, acts: list[str], limits: Limits) -> ModelSpec:
+def _spec(
+    config: PretrainConfig, origin: Origin, acts: list[str], limits: Limits, has_labels: bool
+) -> ModelSpec:
     traits, shape = config.traits, origin.shape
     has_markers = origin.spec and traits_of(origin.spec.recipe).options == traits.options
     if not has_markers:
         shape = dataclasses.replace(shape, vocabulary=shape.vocabulary + traits.markers)
+    options = {
+        "selects": config.loss.selection > 0,
+        "knows_acts": has_labels or bool(origin.acts),
+        "inherits_acts": config.is_task or bool(origin.acts),
+    }
+    if config.is_task and origin.spec:
+        options["resets_turn_bias"] = not {"states", "domain"} & origin.spec.options.keys()
     return ModelSpec(
         config.recipe,
         str(config.layout),
@@ -135,5 +168,7 @@ def _spec(config: PretrainConfig, origin: Origin, acts: list[str], limits: Limit
         *origin.markers(),
         fingerprint(origin.tokenizer),
         limits,
-        {"selects": config.loss.selection > 0} | config.recipe_options(),
+        options | config.recipe_options(),
+        # GPT-2 has learnt the frequencies itself, as have the first release's models.
+        has_token_prior=origin.spec.has_token_prior if origin.spec else shape.family == "bert",
     )

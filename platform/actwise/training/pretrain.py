@@ -42,8 +42,7 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
         refuse_unused([config])
     with output_folder(run, RUN_FOLDER, inputs_of(config)) as owner:
         watcher.log_to(run / LOG)
-        if record and (run / SUMMARY).exists():
-            job = prepare(config, run, owner, Watcher())
+        if record and is_finished(job := prepare(config, run, owner, Watcher())):
             watcher.say(f"{run} has already finished, so there is nothing to train.")
             entry = entry_for(run, record.identity, job.config, job.shards)
             return conclude(run, entry, None, watcher.say)
@@ -54,7 +53,7 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
 
             placement = place(config)
             check_nodes(run, owner, [], placement)  # Before an ingest, which would take a while.
-            job = prepare(config, run, owner, watcher, placement.preset)
+            job = job if record else prepare(config, run, owner, watcher, placement.preset)
             check_nodes(run, owner, job.shards, placement)
             if config.dry_run:
                 return _carry_out(job, placement, launch, watcher)
@@ -67,6 +66,14 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
                 mirror.close("KILLED" if stopped else "FAILED")
                 raise
             return conclude(run, entry, mirror, watcher.say)
+
+
+def is_finished(job: Job) -> bool:
+    """The summary of a run that has since been extended no longer counts."""
+    summary = job.run / SUMMARY
+    if summary.exists() and summary.read_record(FORMAT_VERSION)["steps"] < job.steps:
+        summary.remove()
+    return summary.exists()
 
 
 def recorded(job: Job) -> RunRecord:

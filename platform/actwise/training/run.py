@@ -20,7 +20,7 @@ from actwise.storage import Location
 from actwise.tracking.metrics import METRICS, MetricsReader
 from actwise.training.checkpoints import Checkpoints
 from actwise.training.config import EXECUTION, PretrainConfig
-from actwise.training.migrations import v1_folder_name, v1_trial_shards
+from actwise.training.migrations import added_settings, v1_folder_name, v1_trial_shards
 from actwise.training.unused import unused_settings
 
 FORMAT_VERSION = 1
@@ -45,12 +45,16 @@ class RunRecord:
     shards: list[str]
     """Those within the run, or within its sweep, are relative to it, so that it can be moved."""
     fingerprints: list[str]
+    extensions: list[int] = dataclasses.field(default_factory=list)
+    """The lengths to which the run was raised after it had finished, in order."""
 
     @classmethod
     def read(cls, run: Location) -> RunRecord | None:
         if not RUN_FOLDER.is_recorded_in(run):
             return None
-        return cls(**(run / RECORD).read_record(FORMAT_VERSION))
+        fields = (run / RECORD).read_record(FORMAT_VERSION)
+        fields["settings"] |= added_settings(fields["settings"])
+        return cls(**fields)
 
     @classmethod
     def resumable(cls, run: Location) -> RunRecord | None:
@@ -70,6 +74,12 @@ class RunRecord:
         record = cls(identity, settings, [_name(folder, run) for folder in shards], fingerprints)
         (run / RECORD).write_record(FORMAT_VERSION, dataclasses.asdict(record))
         (run / CONFIG).write(as_yaml(config))
+        return record
+
+    def extended(self, run: Location, steps: int) -> RunRecord:
+        """Reopen a finished run, to train until `steps`."""
+        record = dataclasses.replace(self, extensions=[*self.extensions, steps])
+        (run / RECORD).write_record(FORMAT_VERSION, dataclasses.asdict(record))
         return record
 
     def shard_folders(self, run: Location) -> list[Location]:

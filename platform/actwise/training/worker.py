@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 
 from actwise.batches.hashing import mix
 from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Sampler, Split
 from actwise.model.devices import ceiling_flops, peak_memory_gb
-from actwise.model.spec import TOKENIZER, WEIGHTS
+from actwise.model.spec import WEIGHTS
 from actwise.model.stack import Stack
+from actwise.model.vocabulary import VocabularySampler
 from actwise.recipes.base import Recipe
 from actwise.recipes.fitting import fit_compute
 from actwise.recipes.scoring import baselines, figures, held_out_batches
@@ -24,7 +26,8 @@ from actwise.recipes.step import Method, MicroBatch, Step
 from actwise.recipes.stored import read_tensors
 from actwise.recipes.supervised import Supervised
 from actwise.shards.reading import Shards
-from actwise.shards.tokenizer import read_tokenizer
+from actwise.shards.tokenizer import parse_tokenizer
+from actwise.shards.turn import Ints
 from actwise.tasks.corpus import Corpus
 from actwise.tracking.metrics import Row
 from actwise.training import task_scoring
@@ -35,6 +38,7 @@ from actwise.training.job import Job, Supervisor, mixture
 
 _STEPS_WORTH_COMPILING = 2000
 _SAMPLE_EXAMPLES = 32
+_COUNTED_DIALOGS = 100_000
 
 
 class Worker:
@@ -45,7 +49,7 @@ class Worker:
         shards = Shards(job.shards, job.spec.acts)
         self.sampler = Sampler(shards, mixture(config))
         self.valid = Split(shards, "valid")
-        tokenizer = read_tokenizer(job.shards[0] / TOKENIZER)
+        tokenizer = parse_tokenizer(job.tokenizer)
 
         torch.manual_seed(config.seed)
         weights, dropout = config.loss.model_dump(), config.dropout or 0.0
@@ -57,6 +61,10 @@ class Worker:
             model.load_state_dict(read_tensors(folder / WEIGHTS))
         else:
             model.start_from(read_tensors(job.backbone_weights))
+            if job.spec.has_token_prior:
+                model.set_token_prior(self._token_counts)
+            model.to(device).prepare(self.sampler.split)
+        self.vocabulary = self._vocabulary_sampler(device)
         for module in model.modules():
             if module is model or isinstance(module, Stack):
                 module.register_forward_pre_hook(lambda *_: supervisor.alive())
@@ -90,6 +98,7 @@ class Worker:
                 )
                 torch.manual_seed(int(mix(step, config.seed, engine.rank)[0]))
                 lr = self.learning_rate(step)
+                self._sample_vocabulary(step)
                 (sums, counts), norms = engine.update(batches, lr)
                 seconds = time.perf_counter() - began
                 means = {
@@ -115,7 +124,7 @@ class Worker:
     def learning_rate(self, step: int) -> float:
         """Linear up, then linear down. Neither the first step nor the last is wasted at 0."""
         config = self.job.config
-        peak, step, steps = config.stage(step)
+        peak, step, steps = self.job.stage(step)
         warmup = max(1, math.ceil(config.warmup * steps))
         return peak * min(step / warmup, (steps + 1 - step) / (steps + 1 - warmup))
 
@@ -147,6 +156,34 @@ class Worker:
     def _task(self) -> Corpus:
         return Corpus.stored(self.job.shards[0])
 
+    @functools.cached_property
+    def _token_counts(self) -> Ints:
+        """In a sample of the training dialogs. Markers count as tokens of middling frequency."""
+        train, size = self.sampler.split, self.job.spec.shape.vocabulary
+        # A task's turns hold its states, which hidden labels must not give away.
+        among = (
+            train.among & (train.labeled_replies > 0) if self.job.config.is_task else train.among
+        )
+        counts = np.bincount(train.shards.token_sample(among, _COUNTED_DIALOGS), minlength=size)
+        assert self.model.tokenizer
+        markers = slice(self.model.tokenizer.get_vocab_size(with_added_tokens=False), None)
+        total = counts.sum()
+        counts[markers] = np.maximum(counts[markers], total // 1000 + 1)
+        counts[self.model.layout.eos] += total // 20 + 1
+        return counts
+
+    def _vocabulary_sampler(self, device: torch.device) -> VocabularySampler | None:
+        spec, is_sampled = self.job.spec, self.job.config.softmax == "sampled"
+        if is_sampled and not spec.outputs and VocabularySampler.pays(spec.shape.vocabulary):
+            return VocabularySampler(self._token_counts, device)
+        return None
+
+    def _sample_vocabulary(self, step: int) -> None:
+        candidates = self.vocabulary.candidates(step) if self.vocabulary else None
+        for stack in self.model.children():
+            if isinstance(stack, Stack):
+                stack.candidates = candidates
+
     def _load(self, step: int) -> list[Any]:
         """Micro-batches, or the excerpts alone where they must wait for the current weights."""
         split, engine = self.sampler.split, self.engine
@@ -159,12 +196,12 @@ class Worker:
         seed = int(mix(step, self.job.config.seed)[0] >> 32)
         with self.compute.autocast():
             excerpts, found = self.model.eval().explore(
-                excerpts, Step(step, step / self.job.steps, seed, self.engine.gather)
+                excerpts, Step(step, self.job.progress(step), seed, self.engine.gather)
             )
         return self._packed(excerpts, step), found
 
     def _packed(self, excerpts: list[Excerpt], step: int) -> list[MicroBatch]:
-        return self.model.micro_batches(excerpts, self.compute, progress=step / self.job.steps)
+        return self.model.micro_batches(excerpts, self.compute, progress=self.job.progress(step))
 
     def _use_device(self) -> None:
         if self.compute.device.type == "cuda":  # Or pinning would open a context on card 0.

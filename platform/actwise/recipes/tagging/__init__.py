@@ -1,0 +1,1 @@
+"""The tagger, which names the acts of turns that it has read."""
