@@ -12,6 +12,7 @@ from actwise.shards.format import Manifest
 from actwise.storage import Location
 from actwise.sweeps.findings import has_winner, verdicts
 from actwise.sweeps.folder import BEST, REPORT, TABLE, TRIALS
+from actwise.sweeps.questions import answers
 from actwise.sweeps.report import report_html, trials_csv
 from actwise.sweeps.results import Outcome, rank
 from actwise.sweeps.space import Space
@@ -56,7 +57,7 @@ def write_answer(
         "run": str(folder),
         "best": top.point if is_winner else None,
         f"valid/{metric}": ranked[0].mean(metric),
-        "verdicts": verdicts(ranked, metric),
+        "verdicts": [*verdicts(ranked, metric), *answers(ranked, metric)],
         "trials": {name: statuses.count(name) for name in ("finished", "stopped", "failed")},
         "model": str(model),
         "command": "finetune" if space.config.task else "pretrain",

@@ -10,8 +10,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from actwise.sweeps.results import RATIO, Setting
-from actwise.sweeps.space import short
+from actwise.sweeps.results import Setting
+from actwise.sweeps.space import RATIO, WITHOUT_LOGS, short
 
 _MOST_LINES = 12
 _text = html.escape  # Plotly reads a few tags, links among them, in any label.
@@ -19,7 +19,8 @@ _text = html.escape  # Plotly reads a few tags, links among them, in any label.
 
 def heat_map(ranked: Sequence[Setting], metric: str, lower_is_better: bool) -> go.Figure:
     """Labelled ratio across, where it was swept, and the other settings down."""
-    across = RATIO if RATIO in ranked[0].point else list(ranked[0].point)[-1]
+    keys = [key for key in ranked[0].point if key != WITHOUT_LOGS]
+    across = RATIO if RATIO in keys else keys[-1]
     ordered = sorted(ranked, key=lambda s: [_order(value) for value in s.point.values()])
     columns = sorted({short(s.point[across]): s.point[across] for s in ranked}.values(), key=_order)
     rows = list(dict.fromkeys(s.label(across) for s in ordered))

@@ -31,6 +31,9 @@ class SweepConfig(FinetuneConfig):
     best_by: Literal["act_f1", "token_nll", "selection_accuracy", "combined"] = "act_f1"
     """The validation figure that ranks trials, and chooses each trial's model. For a task the
     default is combined, and for a recipe other than galaxy token_nll."""
+    without_logs: bool | None = None
+    """Add a trial on the labelled dialogs alone at each labelled ratio, to show what the others
+    are worth. Default: on with the default grid."""
     asha: bool = False
     """Stop trials that trail others of the same labelled ratio at a quarter or half way."""
     concurrency: PositiveInt | None = None
@@ -47,6 +50,10 @@ class SweepConfig(FinetuneConfig):
                 "--trials does nothing in a grid search, which tries every combination. "
                 "Leave it out, or add --search random or optuna."
             )
+        if given.get("without_logs") and (
+            recipe != "galaxy" or given.get("search", "grid") != "grid"
+        ):
+            raise UserError("--without_logs is for a grid search of --recipe galaxy.")
         return {"recipe": recipe} | given
 
     @model_validator(mode="after")

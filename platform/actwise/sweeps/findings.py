@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from actwise.sweeps import noise
-from actwise.sweeps.results import RATIO, Setting
-from actwise.sweeps.space import short
+from actwise.sweeps.results import Setting
+from actwise.sweeps.space import RATIO, WITHOUT_LOGS, short
 
 _ENOUGH = 0.95
 
@@ -23,6 +23,7 @@ def verdicts(ranked: Sequence[Setting], metric: str) -> list[str]:
             "Train for more --steps, or give more data."
         ]
     lines = [f"Best: {_against_next(ranked, metric)}"]
+    ranked = [setting for setting in ranked if WITHOUT_LOGS not in setting.point]
     ratios = sorted({setting.point[RATIO] for setting in ranked if RATIO in setting.point})
     if len(ratios) < 2:
         return lines
@@ -45,11 +46,11 @@ def label_metric(metric: str) -> str:
 
 def _against_next(ranked: Sequence[Setting], metric: str, *without: str) -> str:
     best = ranked[0]
-    text = f"{best.label(*without)}, with {metric} {_score(best, metric)}."
+    text = f"{best.label(*without)}, with {metric} {described(best, metric)}."
     if len(ranked) == 1:
         return text
     runner_up = ranked[1]
-    text += f" Next is {runner_up.label(*without)}, with {_score(runner_up, metric)}"
+    text += f" Next is {runner_up.label(*without)}, with {described(runner_up, metric)}"
     if (measured := noise.lead(best, runner_up, metric)) is None:
         if len(best.outcomes) == 1:
             return f"{text}. One seed cannot tell that from noise: add --seeds 3."
@@ -63,7 +64,7 @@ def _against_next(ranked: Sequence[Setting], metric: str, *without: str) -> str:
     )
 
 
-def _score(setting: Setting, metric: str) -> str:
+def described(setting: Setting, metric: str) -> str:
     lost = setting.lost_seeds()
     return f"{setting.shown(metric)} ({lost})" if lost else setting.shown(metric)
 

@@ -6,7 +6,9 @@ import uuid
 
 from actwise.outputs import FolderKind
 from actwise.storage import Location
+from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.space import Point, Space
+from actwise.training.migrations import added_settings
 from actwise.training.run import LOG, SCRATCH, SUMMARY, RunRecord, check_settings, public
 from actwise.training.unused import refuse_unused
 
@@ -20,12 +22,21 @@ SWEEP_FOLDER = FolderKind(
 )
 
 
+def as_recorded(config: SweepConfig, folder: Location) -> SweepConfig:
+    """A sweep from an earlier release goes on without what has been added since."""
+    if not _has_work(folder):
+        return config
+    added = added_settings((folder / RECORD).read_record(FORMAT_VERSION)["settings"])
+    return SweepConfig.parse(added, config.given()) if added else config
+
+
 def check_sweep(folder: Location, space: Space) -> None:
     """Refuse a new sweep's settings that do nothing, and a resumed one's that have changed."""
     if not _has_work(folder):
         refuse_unused([corner.config for corner in space.corners])
         return
     recorded = (folder / RECORD).read_record(FORMAT_VERSION)["settings"]
+    recorded |= added_settings(recorded)
     unswept = {name: value for name, value in recorded.items() if name not in space.axes}
     with_defaults_stated = space.config.run(space.config.run().learning())
     check_settings(folder, unswept, with_defaults_stated)

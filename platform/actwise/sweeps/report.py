@@ -13,12 +13,13 @@ from plotly.offline import get_plotlyjs
 
 from actwise.sweeps import charts
 from actwise.sweeps.findings import has_winner, label_metric, verdicts
-from actwise.sweeps.results import RATIO, Outcome, rank
-from actwise.sweeps.space import short
+from actwise.sweeps.questions import answers
+from actwise.sweeps.results import Outcome, rank
+from actwise.sweeps.space import RATIO, short
 
 _METRICS = (
     *("combined", "inform", "success", "match", "success_f1", "bleu", "joint_goal_accuracy"),
-    *("inference_accuracy", "act_f1", "token_nll", "selection_accuracy"),
+    *("inference_accuracy", "act_f1", "tag_f1", "token_nll", "selection_accuracy"),
     *("knowledge_accuracy", "latents_used", "delta_p"),
 )
 
@@ -42,7 +43,7 @@ def report_html(
     page: str = jinja2.Template(template, autoescape=True).render(
         name=name,
         plotly=get_plotlyjs(),
-        verdicts=verdicts(ranked, metric),
+        verdicts=[*verdicts(ranked, metric), *answers(ranked, metric)],
         has_winner=has_winner(ranked, metric),
         charts=[chart.to_html(**options) for chart in drawn if chart.data],
         metrics=_metrics(outcomes),
@@ -72,7 +73,7 @@ def trials_csv(outcomes: Sequence[Outcome]) -> str:
         for outcome in outcomes
     ]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]))
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()

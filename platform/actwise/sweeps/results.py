@@ -10,8 +10,6 @@ from typing import Any, Literal
 
 from actwise.sweeps.space import Point, Trial, short
 
-RATIO = "labeled_ratio"
-
 
 @dataclass(frozen=True)
 class Outcome:

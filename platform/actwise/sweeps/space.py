@@ -25,6 +25,9 @@ from actwise.training.config import PretrainConfig
 Point = dict[str, Any]
 """A value for each swept key."""
 CONFIG_KEY = "config"
+RATIO = "labeled_ratio"
+WITHOUT_LOGS = "without_logs"
+"""A key of those points alone that train on no unlabelled dialog."""
 _MOST_TRIALS = 10_000
 _RANGE = re.compile(r"(log:)?([-+.\de]+?)\.\.([-+.\de]+)", re.IGNORECASE)
 
@@ -86,7 +89,7 @@ class Space:
         if self.config.search == "random":
             rng = random.Random(self.config.seed)
             return _distinct(self.draw(rng) for _ in range(self.config.trials))
-        return list(self._product())
+        return [*self._product(), *self._controls()]
 
     def count(self) -> int:
         """How many settings the sweep tries."""
@@ -117,10 +120,29 @@ class Space:
         own = {key: point[key] for key in self.axes if key != CONFIG_KEY}
         config = self.config.run(
             self._files.get(point.get(CONFIG_KEY), {}),
+            {"labeled_share": 1} if WITHOUT_LOGS in point else {},
             own | {"seed": self.config.seed + repeat, "best_by": self.config.best_by},
         )
         values = flatten(config.model_dump(mode="json")) | {CONFIG_KEY: point.get(CONFIG_KEY)}
-        return Trial({key: values[key] for key in self.axes}, config)
+        control = {WITHOUT_LOGS: True} if WITHOUT_LOGS in point else {}
+        return Trial({key: values[key] for key in self.axes} | control, config)
+
+    def _controls(self) -> Iterator[Point]:
+        """Without logs at each labelled ratio, and otherwise at the grid's default values."""
+        config = self.config
+        wanted = (
+            "grid" not in config.model_fields_set
+            if config.without_logs is None
+            else config.without_logs
+        )
+        if wanted and config.search == "grid":
+            defaults = config.run().dotted()
+            usual = {
+                key: defaults[key] if defaults.get(key, key) in values else _ends(values)[0]
+                for key, values in self.axes.items()
+            }
+            ratios = [{RATIO: ratio} for ratio in _ends(self.axes.get(RATIO, []))] or [{}]
+            yield from (usual | ratio | {WITHOUT_LOGS: True} for ratio in ratios)
 
     def _product(self) -> Iterator[Point]:
         for values in itertools.product(*map(_ends, self.axes.values())):

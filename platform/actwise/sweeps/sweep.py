@@ -12,7 +12,7 @@ from actwise.outputs import output_folder
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.data import TrialMaker
-from actwise.sweeps.folder import SWEEP_FOLDER, TRIALS, check_sweep, record_sweep
+from actwise.sweeps.folder import SWEEP_FOLDER, TRIALS, as_recorded, check_sweep, record_sweep
 from actwise.sweeps.space import Point, Space
 from actwise.tracking.mirror import Mirror
 from actwise.training.run import LOG, SCRATCH, inputs_of, locate
@@ -25,9 +25,9 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
     watcher = watcher or Watcher()
     if config.dry_run:
         raise UserError("A sweep has no dry run. Time one trial with `actwise pretrain --dry_run`.")
-    space = Space(config)
+    folder = locate(Space(config).config, is_sweep=True)
+    space = Space(as_recorded(config, folder))
     config = space.config
-    folder = locate(config, is_sweep=True)
     check_sweep(folder, space)
     from actwise.sweeps.answer import write_answer
     from actwise.sweeps.ledger import Ledger
