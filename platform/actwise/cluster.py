@@ -77,5 +77,7 @@ def _kept_private() -> Iterator[None]:
         # Without a dashboard, the API server's only work is to ask the cloud metadata addresses
         # where it is, even with usage statistics off. Ray has no switch for it.
         mock.patch.object(node.Node, "start_api_server"),
+        # A private cluster never scales, and the autoscaler takes a second to start and to stop.
+        mock.patch.object(node.Node, "start_monitor"),
     ):
         yield
