@@ -110,7 +110,7 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
     acts = torch.zeros(6, 20)
     acts[0, 3] = acts[1, 4] = acts[1, 7] = 1
     none, no_labels = torch.zeros(0, 32), torch.zeros(0, dtype=torch.long)
-    states = {"act": first, "act_again": second, "reply": none, "true": none, "false": none}
+    states = dict.fromkeys(model.reads, none) | {"act": first, "act_again": second}
     sums = model.sums(states, Targets(no_labels, acts, torch.zeros_like(acts), no_labels))
 
     z1, z2 = model.act_head(first), model.act_head(second)

@@ -41,3 +41,10 @@ def test_the_three_questions_are_answered_in_words():
     assert "each doubling gave +0.030" in twice
     assert few in report_html("sweep", found, "act_f1", {})
     assert "without_logs" in trials_csv(found).splitlines()[0]
+
+
+def test_no_arm_goes_without_logs_where_there_are_none():
+    space = Space(SweepConfig.parse({}))
+    space.has_logs = False
+    configs = [space.trial(point, 0).config for point in space.points()]
+    assert [config.labeled_ratio for config in configs if config.labeled_share == 1] == [0.1]

@@ -65,6 +65,8 @@ class Trial:
 class Space:
     def __init__(self, config: SweepConfig) -> None:
         self.axes: dict[str, list[Any] | Range] = {}
+        self.has_logs = True
+        """Whether the data has unlabelled replies before any labels are hidden."""
         for text in config.grid:
             key, values = _parse(text)
             if key in self.axes or key in ("seed", "out", "best_by", "dry_run"):
@@ -142,7 +144,9 @@ class Space:
                 for key, values in self.axes.items()
             }
             ratios = [{RATIO: ratio} for ratio in _ends(self.axes.get(RATIO, []))] or [{}]
-            yield from (usual | ratio | {WITHOUT_LOGS: True} for ratio in ratios)
+            for ratio in ratios:
+                if self.has_logs or (defaults | ratio)[RATIO] < 1:
+                    yield usual | ratio | {WITHOUT_LOGS: True}
 
     def _product(self) -> Iterator[Point]:
         for values in itertools.product(*map(_ends, self.axes.values())):

@@ -9,6 +9,7 @@ from typing import Any
 from actwise.cluster import connected
 from actwise.errors import UserError
 from actwise.outputs import output_folder
+from actwise.shards.format import Manifest
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.data import TrialMaker
@@ -46,6 +47,7 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
         make_trial = TrialMaker(space, widest.preset, folder, watcher)
         shards = [Location.of(name) for name in make_trial(space.corners[0].point, 0).config.data]
         check_nodes(folder, owner, shards, widest)
+        space.has_logs = config.is_task or any(map(_has_unlabeled_replies, shards))
 
         def train(point: Point, repeat: int) -> None:
             with reporting_failure():
@@ -68,3 +70,8 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
             ledger.abandon()
             mirror.close("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
+
+
+def _has_unlabeled_replies(shards: Location) -> bool:
+    counts = Manifest.read(shards).report["splits"]["train"]
+    return bool(counts["labeled_replies"] < counts["replies"])

@@ -30,6 +30,7 @@ _FEWEST_LABELED = 0.4
 """Of a batch, by default, where labels are inferred: with fewer true ones they drift."""
 _FEWEST_LABELED_UNTAGGED = 0.25
 """Of a batch, by default, where no tagger labels the rest."""
+_STEPS_FOR_FEW_LABELS = 600
 
 
 def prepare(
@@ -60,8 +61,7 @@ def _new(config: PretrainConfig, run: Location, owner: str, watcher: Watcher) ->
     examples, labeled = train.everything.size, int(train.labeled_replies[train.among].sum())
     if config.is_task and not labeled:
         raise UserError("Fine-tuning needs some dialogs with states. Raise --labeled_ratio.")
-    labels_only = config.recipe == "supervised" or config.labeled_share == 1
-    config = _with_length(config, labeled if labels_only else examples)
+    config = _with_length(config, examples, labeled)
     if config.recipe == "galaxy" and 0 < labeled < examples:
         least = 1 / (config.batch or 1) if config.loss.tag else _FEWEST_LABELED_UNTAGGED
         config = config.with_defaults({"labeled_share": max(labeled / examples, least)})
@@ -137,9 +137,13 @@ def _as_settings(config: PretrainConfig, limits: Limits) -> dict[str, int]:
     }
 
 
-def _with_length(config: PretrainConfig, examples: int) -> PretrainConfig:
+def _with_length(config: PretrainConfig, examples: int, labeled: int) -> PretrainConfig:
     assert config.batch
     epochs, fewest, validations = (25, 600, 8) if config.is_task else (3, 150, 4)
+    if config.recipe == "supervised" or config.labeled_share == 1:
+        # A few labels need many passes. They get no more steps than all the dialogs would.
+        fewest = max(fewest, min(_STEPS_FOR_FEW_LABELS, epochs * examples // config.batch))
+        examples = labeled
     steps = math.ceil((config.epochs or epochs) * examples / config.batch)
     steps = config.steps or (steps if config.epochs else max(steps, fewest))
     every = min(max(math.ceil(steps / validations), 50), 2000)
