@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from actwise.corpus.block import Block, flags
 from actwise.corpus.dialog import Malformed, Mention
@@ -60,11 +61,10 @@ def frames(
     A turn without a state keeps the one before. A state that cannot be parsed is only counted,
     since exports also use the name for a ticket's status.
     """
-    if block.messages["state"].null_count == len(block.messages):
+    is_given = flags(pc.not_equal(block.messages["state"], "").fill_null(False))
+    if not is_given.any():
         return
-    has_state = np.bincount(
-        block.owners[flags(block.messages["state"].is_valid())], minlength=len(block.sizes)
-    )
+    has_state = np.bincount(block.owners[is_given], minlength=len(block.sizes))
     wanted = np.flatnonzero(has_state[block.owners])
     messages = block.messages.select(["state", "acts", "mentions"]).take(wanted).to_pylist()
     numbered = zip(turns.of_message[wanted].tolist(), messages)
@@ -80,8 +80,10 @@ def frames(
                     log.messages["with_unreadable_state"] += 1
                 mentions += _mentions(message)
             if turns.speaker[turn] == ASSISTANT:
-                found.append((turn, _frame(turns.text[turn].as_py(), state or {}, mentions)))
-        yield from found if state is not None else ()
+                found.append((turn, state or {}, mentions))
+        if state is not None:
+            for turn, state_so_far, mentions in found:
+                yield turn, _frame(turns.text[turn].as_py(), state_so_far, mentions)
 
 
 def _mentions(message: dict[str, Any]) -> list[Mention]:
