@@ -93,7 +93,8 @@ def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate:
             for (rows, keys), bias in zip(block.bands, biases)
         ]
         outputs.append(torch.cat(bands, 1).flatten(0, 1))
-    return torch.cat(outputs).flatten(1).index_select(0, sight.places)
+    places = F.pad(sight.places, (0, len(queries) - len(sight.places)))  # As the rows are padded.
+    return torch.cat(outputs).flatten(1).index_select(0, places)
 
 
 def _stepwise(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, rate: float) -> Tensor:

@@ -8,7 +8,7 @@ _GPU_MOST = 1 << 16  # More gains no speed.
 
 def cpu_tokens(shape: Shape) -> int:
     """Enough rows for matrix products to run at full speed, and few enough to stay near cache."""
-    return max(1024, (1 << 19) // shape.width)
+    return max(1024, (1 << 20) // shape.width)
 
 
 def gpu_tokens(shape: Shape, parameters: int, card_bytes: int, precision: str) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+_FEWEST_ROWS = 32
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -27,6 +29,12 @@ def granule(device: torch.device) -> int:
     """The step of padded lengths. A GPU gains more from few large attention calls than it loses
     to their padding."""
     return 16 if device.type == "cpu" else 64
+
+
+def pad_rows(x: torch.Tensor) -> torch.Tensor:
+    """Adds up to 6% of zero rows, so that products come in few shapes: libraries plan for each."""
+    multiple = max(_FEWEST_ROWS, 1 << max(0, len(x).bit_length() - 5))
+    return torch.cat([x, x.new_zeros(-len(x) % multiple, *x.shape[1:])])
 
 
 def product_dtype(x: torch.Tensor) -> torch.dtype:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
 from actwise.batches.packing import SLOT, Pack, Plan
 from actwise.model.attention import Sight, attend
-from actwise.model.devices import product_dtype
+from actwise.model.devices import pad_rows, product_dtype
 from actwise.model.dropout import add_dropped, dropout
 from actwise.model.spec import ModelSpec, Shape
 from actwise.model.vocabulary import Candidates, sampled_nll, summed_nll, token_nll
@@ -131,8 +131,12 @@ class Stack(nn.Module):
         `rate` is the dropout, and `added` holds a further input vector for each row.
         """
         x = self.embed(pack.tokens, pack.positions, pack.roles, pack.turns, added)
-        x = self.through(x, looks or self.looks(pack, rate), pack.read_rows, rate, memories)
-        return dict(zip(pack.read_counts, x.split(list(pack.read_counts.values()))))
+        read_rows = pack.read_rows
+        if not memories:
+            x, read_rows = pad_rows(x), pad_rows(read_rows)
+        x = self.through(x, looks or self.looks(pack, rate), read_rows, rate, memories)
+        parts = x[: len(pack.read_rows)].split(list(pack.read_counts.values()))
+        return dict(zip(pack.read_counts, parts))
 
     def embed(
         self, tokens: Tensor, positions: Tensor, roles: Tensor, turns: Tensor, added: Tensor | None

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from actwise.model.devices import product_dtype
+from actwise.model.devices import pad_rows, product_dtype
 from actwise.shards.turn import Ints
 
 CPU_ROWS, GPU_ROWS = 512, 8192
@@ -115,17 +115,18 @@ class _SummedNll(torch.autograd.Function):
         train: bool,
     ) -> Tensor:
         dtype, size = product_dtype(states), len(table)
-        rows, padding = states.to(dtype), _ALIGN - size % _ALIGN
+        rows, padding = pad_rows(states.to(dtype)), _ALIGN - size % _ALIGN
         words = torch.cat([table.to(dtype), rows.new_zeros(padding, table.shape[1])])
         bias = F.pad(bias.to(dtype), (0, padding), value=-torch.inf)
         columns = torch.where(columns < 0, size, columns)[:, None]
         nll = states.new_zeros((), dtype=torch.float32)
         states_grad, table_grad = torch.empty_like(states), table
-        labels_grad = torch.empty(len(rows), device=rows.device)
+        labels_grad = torch.empty(len(states), device=rows.device)
         step = CPU_ROWS if states.is_cpu else GPU_ROWS
-        for first in range(0, max(len(rows), 1), step):  # No rows still give a gradient, of zeros.
+        for first in range(0, max(len(states), 1), step):  # No rows still give a gradient of 0.
             some = slice(first, first + step)
-            logits = torch.addmm(bias, rows[some], words.T)
+            padded = torch.addmm(bias, rows[some], words.T)
+            logits = padded[: len(states) - first]
             own = (
                 logits.gather(1, columns[some])[:, 0]
                 if label_logits is None
@@ -144,8 +145,9 @@ class _SummedNll(torch.autograd.Function):
                 labels_grad[some] = -wrong
                 if label_logits is None:
                     p.scatter_(1, columns[some], -wrong[:, None].to(p.dtype))
-                states_grad[some] = p @ words
-                part = p.T @ rows[some]
+                padded[len(p) :] = 0
+                states_grad[some] = (padded @ words)[: len(p)]
+                part = padded.T @ rows[some]
                 table_grad = table_grad.add_(part) if first else part.to(table.dtype)
         ctx.gradients = (
             states_grad,
