@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from unittest import mock
 
@@ -33,6 +34,12 @@ def connected(cpus: int | None = None) -> Iterator[None]:
             cpus = cpus or _pinned_cpus()
             ray.init("local", num_cpus=cpus, include_dashboard=False, **options)  # type: ignore[arg-type]
         yield
+
+
+def is_joined() -> bool:
+    """Whether this process runs as a cluster's job, or has Ray running already."""
+    ray = sys.modules.get("ray")
+    return os.environ.get("RAY_ADDRESS", "local") != "local" or bool(ray and ray.is_initialized())
 
 
 def _pinned_cpus() -> int | None:

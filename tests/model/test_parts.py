@@ -93,9 +93,10 @@ def test_a_step_reads_no_value_back_from_its_device(layout):
     assert all(weight.grad.is_meta for weight in model.parameters())
 
 
-def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs():
+def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs(monkeypatch):
     from torch.utils.flop_counter import FlopCounterMode
 
+    monkeypatch.setattr("actwise.model.stack.pad_rows", lambda rows: rows)
     stack = toys.model("turn").stack
     packed = pack(
         [[Segment(np.arange(3, 8), sees=16, read="a"), Segment(np.arange(11), sees=16)]], ["a"], 16

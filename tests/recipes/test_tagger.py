@@ -12,9 +12,10 @@ import actwise
 from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Sampler
 from actwise.recipes.step import Compute
-from actwise.recipes.tagging.fitting import fit_tagger
-from actwise.recipes.tagging.tagger import Tagger
+from actwise.recipes.tagging import StoredTagger
 from actwise.shards.turn import ASSISTANT, USER, Turn
+from actwise.tagging.report import report
+from actwise.tagging.utterances import Utterances
 from actwise.training.evaluate import evaluate
 from actwise.training.job import mixture
 from actwise.training.using import EvaluateConfig
@@ -36,9 +37,9 @@ def planted(rng, labeled):
 
 
 def fitted(dialogs):
-    tagger = Tagger()
-    tagger.tensors = fit_tagger(dialogs, 2 * ACTS)
-    return tagger
+    stored = StoredTagger()
+    stored.fit(dialogs, 2 * ACTS)
+    return lambda some: torch.from_numpy(stored.tagger.probabilities(Utterances.of_turns(some)))
 
 
 @pytest.mark.parametrize("seed", [1, 2])  # With these, every act has a label.
@@ -47,8 +48,7 @@ def test_unlabelled_dialogs_teach_wordings_that_no_label_has(seed):
     few, logs, test = ([planted(rng, n != 600) for _ in range(n)] for n in (5, 600, 100))
     truth = torch.tensor([turn.acts[0] for turns in test for turn in turns])
     alone, helped = (
-        (fitted(dialogs).logits(test).argmax(1) == truth).float().mean()
-        for dialogs in (few, few + logs)
+        (fitted(dialogs)(test).argmax(1) == truth).float().mean() for dialogs in (few, few + logs)
     )
     assert alone < 0.75 and helped > 0.95
 
@@ -57,18 +57,42 @@ def test_a_dialogs_tags_do_not_depend_on_the_others():
     rng = np.random.default_rng(0)
     dialogs = [planted(rng, True) for _ in range(20)]
     tagger = fitted(dialogs)
-    assert_close(tagger.logits(dialogs), torch.cat([tagger.logits([one]) for one in dialogs]))
+    assert_close(tagger(dialogs), torch.cat([tagger([one]) for one in dialogs]))
+
+
+def test_neighbours_are_the_other_speakers_nearest_utterances():
+    def dialog(*speakers):
+        return [Turn(np.array([5]), speaker) for speaker in speakers]
+
+    before, after = Utterances.of_turns([dialog(1, 1, 0, 0, 1), dialog(1, 1, 1)]).neighbours
+    assert before.tolist() == [-1, -1, 1, 1, 3, -1, 5, 6]
+    assert after.tolist() == [2, 2, 4, 4, -1, 6, 7, -1]
+
+
+def test_probabilities_match_the_noise_in_the_labels():
+    rng = np.random.default_rng(0)
+
+    def noisy(turns):
+        wrong = [[int(rng.integers(ACTS)) + ACTS * turn.speaker] for turn in turns]
+        return [t._replace(acts=w) if rng.random() < 0.3 else t for t, w in zip(turns, wrong)]
+
+    train, test = ([noisy(planted(rng, True)) for _ in range(300)] for _ in range(2))
+    labels = np.eye(2 * ACTS)[[turn.acts[0] for turns in test for turn in turns]]
+    found = report(Utterances.of_turns(test), fitted(train)(test).numpy(), labels, "abcdefgh")
+    for figures in found.values():
+        low, high = figures["interval"]
+        assert low < figures["f1"] < high and 0.7 < figures["f1"] < 0.82  # The best is 0.775.
+        assert figures["calibration_error"] < 0.04
+        assert len(figures["acts"]) == ACTS and figures["confusions"][0]["turns"] > 5
 
 
 def test_a_tag_trains_as_the_same_label_would():
     rng = np.random.default_rng(0)
     model = toys.model("dialog")
-    model.tagger.tensors = fit_tagger([toys.dialog(rng, 8) for _ in range(20)], len(toys.ACTS))
+    model.tagger.fit([toys.dialog(rng, 8) for _ in range(20)], len(toys.ACTS))
     turns = toys.dialog(rng, 12, labeled=0.4)
-    (tags,) = model.tagger.tags([turns])
-    labeled = [
-        t._replace(acts=t.acts or np.flatnonzero(row).tolist()) for t, row in zip(turns, tags)
-    ]
+    tagged = model.tagger.tagged(Excerpt(turns, range(12), {})).turns
+    labeled = [turn._replace(acts=turn.acts or turn.tags, tags=()) for turn in tagged]
 
     def losses(some):
         (batch,) = model.micro_batches([Excerpt(some, list(range(1, 12, 2)), {})], Compute())
@@ -88,6 +112,20 @@ FEW |= {"dropout": 0, "loss.kl": 0, "loss.selection": 0, "loss.state": 0}
 def few_labels(toy_settings, tmp_path_factory):
     run = tmp_path_factory.mktemp("few-labels")
     return run, jobs.train_here(run, toy_settings, FEW)
+
+
+def test_evaluate_and_python_use_the_runs_tagger(few_labels):
+    figures = evaluate(EvaluateConfig(model=str(few_labels[0]), replies=0))
+    assert (
+        figures["tagger"]["assistant"]["f1"] == figures["tag_f1"] == few_labels[1]["valid/tag_f1"]
+    )
+    own = {"role": "assistant", "content": "goodbye", "acts": ["inform"]}
+    system = {"role": "system", "content": "be kind"}
+    record = {"id": 7, "messages": [system, {"role": "user", "content": "thanks"}, own]}
+    texts, tagged = actwise.load(few_labels[0]).tag([["goodbye", "i need a taxi"], record])
+    assert (texts[0]["acts"], texts[0]["labels"]) == (["bye"], "model-labelled")
+    assert (tagged["id"], tagged["messages"][::2]) == (7, [system, own])
+    assert "act_scores" in tagged["messages"][1] and "acts" not in record["messages"][1]
 
 
 def test_a_few_labels_and_the_logs_train_the_policy(few_labels):

@@ -8,17 +8,19 @@ import torch
 
 import actwise
 from actwise.errors import UserError
+from actwise.labeling.config import LabelConfig
+from actwise.labeling.label import label
 from actwise.model.decoding import Decoding
+from actwise.model.prefixes import PrefixCache
 from actwise.recipes.base import REPLIES, with_reply
-from actwise.recipes.conducting import conduct
+from actwise.recipes.conducting import conduct, infer
 from actwise.recipes.stored import load_model
 from actwise.storage import Location
 from actwise.tasks import predictions, scoring
 from actwise.tasks.corpus import Corpus
 from actwise.tasks.options import TaskOptions
 from actwise.training.evaluate import evaluate
-from actwise.training.labelling import label
-from actwise.training.using import EvaluateConfig, LabelConfig
+from actwise.training.using import EvaluateConfig
 from tests import jobs
 from tests import shop as toy_shop
 
@@ -91,19 +93,52 @@ def test_labels_are_written_out_and_marked(shop_run, tmp_path):
     bare = copy.deepcopy(records)
     for message in (message for record in bare[1:] for message in record["messages"]):
         message.pop("state", None), message.pop("acts", None)
-    config = LabelConfig(
-        model=str(shop_run),
-        data=toy_shop.write(tmp_path, bare)["data"],
-        out=str(tmp_path / "out.jsonl"),
-    )
+    source, out = toy_shop.write(tmp_path, bare[1:]), tmp_path / "out.jsonl"
+    config = LabelConfig(model=str(shop_run), data=source["data"], out=str(out))
     assert label(config)["model_labelled"] == 11
-    written = list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()))
-    assert [record.get("labels") for record in written] == [None] + ["model-labelled"] * 11
-    for found, true in zip(written[1:], records[1:]):
+    written = list(map(json.loads, out.read_text().splitlines()))
+    assert [record["labels"] for record in written] == ["model-labelled"] * 11
+    marks = {"labels": "model-labelled", "state_labels": "model-labelled"}
+    for found, true in zip(written, records[1:]):
         for ours, theirs in zip(found["messages"][1::2], true["messages"][1::2]):
-            assert ours == theirs | {"state": {"chair": theirs["state"]}}
-    with pytest.raises(UserError, match="exists"):
-        label(config)
+            assert ours == theirs | {"state": {"chair": theirs["state"]}} | marks
+    in_python = actwise.load(shop_run).tag(bare)
+    assert [record["messages"] for record in in_python] == [
+        record["messages"] for record in [records[0], *written]
+    ]
+
+    # They are trained on, but only people's states are held out.
+    people = [record | {"id": f"p{record['id']}"} for record in toy_shop.records(30)[20:]]
+    both = toy_shop.write(tmp_path, [*written, *people])
+    corpus = Corpus.read([both["data"]], TaskOptions(task="own", db=both["db"]), print)
+    corpus.hold_out()
+    assert {dialog.id[0] for dialog in corpus.dialogs if dialog.split == "valid"} == {"p"}
+    assert sum(dialog.is_labeled for dialog in corpus.dialogs) == 21
+
+    # With some labels, a tagger names the acts, and people's states stay.
+    again = label(config.model_copy(update={"data": [both["data"]]}))
+    assert again["tagged_turns"] == again["turns"] - again["kept_labels"]
+    relabeled = list(map(json.loads, out.read_text().splitlines()))
+    assert [r["messages"][1::2] for r in relabeled[11:]] == [r["messages"][1::2] for r in people]
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_keys_and_values_that_are_kept_between_turns_change_nothing(
+    family, request, shop, dialogs, tmp_path, monkeypatch
+):
+    settings = {"backbone": request.getfixturevalue(family), "context": "dialog", "steps": 12}
+    jobs.train_here(tmp_path, shop, settings, {"valid_examples": 2, "max_turn_tokens": 16})
+    model, rows = load_model(Location.of(tmp_path / "model")), []
+    model.stack.layers[0].register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+
+    def run():
+        rows.clear()
+        return conduct(model, dialogs, Decoding()), infer(model, dialogs), sum(rows)
+
+    *kept, few_rows = run()
+    monkeypatch.setattr(PrefixCache, "known", lambda self, passage: [])
+    *plain, many_rows = run()
+    assert kept == plain and few_rows < many_rows
 
 
 def test_fine_tuning_keeps_a_pretrained_models_weights_and_act_head(toy_settings, shop, tmp_path):

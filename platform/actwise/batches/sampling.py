@@ -84,6 +84,12 @@ class Split:
             self._add_negatives(picks, excerpts, draw)
         return excerpts
 
+    @property
+    def has_true_labels(self) -> NDArray[np.bool_]:
+        """Whether each dialog shows a label by a person."""
+        shown: NDArray[np.bool_] = self.labeled_replies == self.shards.labeled_replies
+        return self.shards.has_true_labels & shown
+
     def dialogs(self, wanted: NDArray[np.bool_], most: int) -> Iterator[list[Turn]]:
         """Up to `most` of the wanted dialogs, evenly spaced. A very long one gives its start."""
         for dialog in evenly_spaced(np.flatnonzero(self.among & wanted), most):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import describe, task_report
+from actwise.cli.figures import describe, tagger_report, task_report
 from actwise.cli.pretrain import OnScreen
 from actwise.training.using import EvaluateConfig
 
@@ -30,3 +30,5 @@ def show(figures: dict[str, Any], terminal: Terminal) -> None:
     for name, value in figures.items():
         if name.startswith("act_f1/"):
             terminal.print(f"  {name.removeprefix('act_f1/'):18}{value:.3f}")
+    if figures.get("tagger"):
+        terminal.print(tagger_report(figures["tagger"]))

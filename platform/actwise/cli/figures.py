@@ -13,6 +13,7 @@ _FIGURES = {
     "joint_goal_accuracy": "joint goal accuracy {:.1f}",
     "token_nll": "token NLL {:.3f}",
     "act_f1": "act F1 {:.3f}",
+    "tag_f1": "tag F1 {:.3f}",
     "selection_accuracy": "selection accuracy {:.1%}",
     "inference_accuracy": "inference accuracy {:.1f}",
     "knowledge_accuracy": "knowledge accuracy {:.1%}",
@@ -46,6 +47,35 @@ def describe(figures: Mapping[str, Any], prefix: str = "") -> str:
     return text + (
         f" (gold inputs: {', '.join(figures['gold']) or 'none'})" if "gold" in figures else ""
     )
+
+
+def tagger_summary(report: Mapping[str, Any]) -> list[str]:
+    return [
+        f"The tagger's F1 on {figures['turns']:,} held-out {side} turns: {_f1(figures)}"
+        for side, figures in report.items()
+    ]
+
+
+def tagger_report(report: Mapping[str, Any]) -> str:
+    lines = []
+    for summary, figures in zip(tagger_summary(report), report.values()):
+        lines += ["", summary]
+        lines += [
+            f"  {act:20}{_f1(f)}  {f['turns']:6,} turns" for act, f in figures["acts"].items()
+        ]
+        lines += [
+            "  {true} was tagged {tagged} in {turns:,} turns".format(**confusion)
+            for confusion in figures["confusions"]
+        ]
+        bins = (
+            f"{b['probability']:.0%} is right {b['accuracy']:.0%}" for b in figures["calibration"]
+        )
+        lines.append(f"  Calibration error {figures['calibration_error']:.3f}: {', '.join(bins)}")
+    return "\n".join(lines)
+
+
+def _f1(figures: Mapping[str, Any]) -> str:
+    return "{:.3f} ({:.3f} to {:.3f})".format(figures["f1"], *figures["interval"])
 
 
 def task_report(report: Mapping[str, Any]) -> str:

@@ -74,6 +74,8 @@ def show_counts(result: dict[str, Any], terminal: Terminal) -> None:
             terminal.print(f"{name:6}" + "".join(f" {counts[column]:11,}" for column in _COLUMNS))
     terminal.print(f"\nMessages: {_counted(result['messages'])}")
     terminal.print(f"Dialogs dropped: {_counted(result['dropped']) or 'none'}")
+    if marked := result.get("model_labeled_utterances"):
+        terminal.print(f"Model-labelled turns, which only training reads: {marked:,}")
     if result.get("states"):
         terminal.print(f"Turns with a state: {result['states']:,}")
     if result.get("grounding"):

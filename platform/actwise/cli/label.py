@@ -1,11 +1,15 @@
-"""Add a fine-tuned model's states and acts to your dialogs, marked as model-labelled."""
+"""Write your dialogs again, with acts on every turn that has none.
+
+A few labelled dialogs in --data are enough. A fine-tuned --model adds states too.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from actwise.cli.figures import tagger_summary
 from actwise.cli.pretrain import OnScreen
-from actwise.training.using import LabelConfig
+from actwise.labeling.config import LabelConfig
 
 if TYPE_CHECKING:
     from actwise.cli.terminal import Terminal
@@ -14,13 +18,23 @@ Config = LabelConfig
 
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
-    from actwise.training.labelling import label
+    from actwise.labeling.label import label
 
     return label(config, OnScreen(terminal))
 
 
 def show(result: dict[str, Any], terminal: Terminal) -> None:
-    counts = f"{result['dialogs']:,} dialogs, {result['model_labelled']:,} of them model-labelled"
-    terminal.print(f"Wrote {counts}, to {result['out']}.")
+    terminal.print(f"Wrote {result['dialogs']:,} dialogs to {result['out']}.")
+    states = f", and {result['states']:,} a state" if result["states"] else ""
+    terminal.print(
+        f"{result['tagged_turns']:,} turns gained acts{states}, marked as model-labelled. "
+        f"{result['kept_labels']:,} kept their own."
+    )
+    if malformed := result["malformed"]:
+        terminal.print(f"{len(malformed):,} malformed records gained nothing, as {malformed[0]}.")
+    for line in tagger_summary(result["tagger"]):
+        terminal.print(line)
     if not result["reads_replies"]:
         terminal.print("A model from `--recipe jsa` would label better: it also reads the replies.")
+    elif not result["states"]:
+        terminal.print("`actwise suggest` says which dialogs to label next.")

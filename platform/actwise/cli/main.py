@@ -18,6 +18,8 @@ from actwise.redaction import printable, redact
 from actwise.settings import Settings, nearest, read_yaml
 
 COMMANDS = (
+    "label",
+    "suggest",
     "ingest",
     "inspect",
     "pretrain",
@@ -26,7 +28,6 @@ COMMANDS = (
     "evaluate",
     "score",
     "chat",
-    "label",
     "export",
     "import",
     "ui",

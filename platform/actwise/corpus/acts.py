@@ -19,13 +19,13 @@ from rapidfuzz.distance import OSA
 
 from actwise.corpus import limits
 from actwise.corpus.dialog import split_acts
+from actwise.corpus.provenance import NO_LABEL
 from actwise.errors import UserError
 from actwise.settings import nearest
 from actwise.storage import Location
 
 Mapping = dict[str, list[str]]
-_EMPTY = ("", "null", "none", "n/a", "na", "nan", "-", "#n/a")
-_NO_ACT = (*_EMPTY, "silence", "other")
+_NO_ACT = (*NO_LABEL, "silence", "other")
 """The last two are acts like any other in a taxonomy of the user's own."""
 _ACT_WORDS = {"act", "acts", "da", "das", "dialogact", "dialogacts", "speechact"}
 _LABEL_WORDS = {"intent", "intents", "label", "labels", "tag", "tags"}
@@ -91,7 +91,7 @@ class Taxonomy:
         own = [
             label
             for label in labels
-            if label.corpus not in self.corpora and label.name.strip().lower() not in _EMPTY
+            if label.corpus not in self.corpora and label.name.strip().lower() not in NO_LABEL
         ]
         fitted = self
         if not self.is_fixed and self._are_another_taxonomy({label.name for label in own}):

@@ -21,6 +21,9 @@ BLOCK_BYTES = 2**25
 RUN_MESSAGES = 2**12
 """Python objects become columns this many at a time, while the CPU's cache still holds them."""
 ACT_NAMES = pa.list_(pa.string())
+INDEX_BITS = 31
+"""A message's address is its record's number, and in so many low bits its index in that record."""
+_BY_MODEL = ("acts_by_model", "state_by_model")
 _NOTES = pa.list_(pa.struct([("kind", pa.uint8()), ("text", pa.string())]))
 
 
@@ -31,7 +34,7 @@ class Block:
     sizes: Array
     """The number of messages in each dialog."""
     messages: pa.RecordBatch
-    """speaker, text, acts, learn, notes, state and mentions, dialog after dialog."""
+    """The fields of `Message`, then `file` and `address`, dialog after dialog."""
 
     @classmethod
     def of(
@@ -58,6 +61,9 @@ class Block:
         columns["notes"] = messages.get("notes") or pa.nulls(len(columns["text"]), _NOTES)
         for name in ("state", "mentions"):
             columns[name] = messages.get(name) or pa.nulls(len(columns["text"]), pa.string())
+        for name in _BY_MODEL:
+            columns[name] = messages.get(name) or pa.repeat(False, len(columns["text"]))
+        columns |= {name: messages[name] for name in ("file", "address")}
         return cls(pa.record_batch(dialogs), sizes, pa.record_batch(columns))
 
     @functools.cached_property
@@ -83,6 +89,10 @@ class Block:
 
 def offsets(sizes: Array) -> Array:
     return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int32)
+
+
+def in_files(names: pa.Array, numbers: Array | pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(pa.array(numbers, pa.int32()), names)
 
 
 def flags(column: pa.Array) -> Array:
@@ -184,10 +194,19 @@ def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
     if any(states := [message.state for message in messages]):
         columns["state"] = pa.array(states, pa.string())
         columns["mentions"] = pa.array([message.mentions for message in messages], pa.string())
+        columns["state_by_model"] = pa.array([message.state_by_model for message in messages])
+    if kinds_of_acts != {type(None)}:
+        marks = [message.acts_by_model for message in messages]
+        columns["acts_by_model"] = pa.array(marks, pa.bool_())
+    sizes = np.array([len(dialog.messages) for dialog in dialogs], np.int64)
+    records = np.array([dialog.record or dialog.line for dialog in dialogs], np.int64)
+    firsts = (records << INDEX_BITS) - offsets(sizes)[:-1]
+    columns["address"] = pa.array(np.repeat(firsts, sizes) + np.arange(len(messages)))
+    columns["file"] = in_files(pa.array([file.name]), np.zeros(len(messages), np.int32))
     default = file.split
     return Block.of(
         pa.repeat(file.name, len(dialogs)),
-        np.array([len(dialog.messages) for dialog in dialogs], np.int64),
+        sizes,
         columns,
         [dialog.line for dialog in dialogs],
         [split_code(str(dialog.split)) if dialog.split else default for dialog in dialogs],

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import check_sides
 from actwise.errors import UserError
 
 
-def check_flags_were_used(log: ReadLog, options: CorpusOptions) -> None:
+def check_flags_were_used(log: ReadLog, options: ReadOptions) -> None:
     speakers = {
         name: None
         for file in log.files.values()
@@ -37,6 +37,6 @@ def check_flags_were_used(log: ReadLog, options: CorpusOptions) -> None:
             raise UserError(f"{flag} has no effect: {cause}.")
 
 
-def check_speakers(log: ReadLog, options: CorpusOptions) -> None:
+def check_speakers(log: ReadLog, options: ReadOptions) -> None:
     for name, file in log.files.items():
         check_sides(name, file, options)

@@ -38,6 +38,8 @@ class Message(Struct, gc=False):
     """What the user wants so far, as JSON or as `slot=value; slot=value`."""
     mentions: str | None = None
     """A JSON list of `Mention`s."""
+    acts_by_model: bool = False
+    state_by_model: bool = False
 
 
 class Mention(NamedTuple):
@@ -67,6 +69,8 @@ class Dialog(Struct, gc=False):
     """Dialogs of one thread share turns, so they are held out together."""
     line: int = 0
     id: str | None = None
+    record: int = 0
+    """Its record's number in the file, where that is not the line."""
 
 
 class Pair(Struct, gc=False):

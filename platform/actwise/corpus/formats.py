@@ -14,7 +14,7 @@ from actwise.corpus import limits
 from actwise.corpus.dialog import Dialog, Pair
 from actwise.corpus.files import BOM, File
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.errors import UserError
 from actwise.storage import Location
 
@@ -24,9 +24,11 @@ T = TypeVar("T")
 @dataclass
 class Origin:
     file: File
-    options: CorpusOptions = field(default_factory=CorpusOptions)
+    options: ReadOptions = field(default_factory=ReadOptions)
     log: ReadLog = field(default_factory=ReadLog)
     line: int = 0
+    record: int = 0
+    """The record's number: its line or row, or its place in a JSON document."""
     key: str = ""
     """The record's name, in a JSON object of named dialogs."""
     _read: dict[tuple[str, ...], Any] = field(default_factory=dict)
@@ -72,6 +74,8 @@ class Format:
     """A msgspec type to decode records into. It is quicker than dicts, and checks their shape."""
     shortcut: tuple[Any, Callable[[Any], Dialog]] | None = None
     """A strict msgspec type for the commonest records, and their reader. `read` gets the rest."""
+    messages_key: str | None = None
+    """Where a record has its list of chat messages, if they map one to one to the dialog's."""
     keyed: bool = False
     """Whether a file is one JSON object from ids to records."""
     pairs: bool = False

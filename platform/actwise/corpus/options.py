@@ -38,7 +38,7 @@ class Columns(Settings):
     """A reply tree's column of the ids that messages reply to."""
 
 
-class CorpusOptions(Settings):
+class ReadOptions(Settings):
     format: str | None = None
     """The sources' format, where it is not recognised from their content."""
     encoding: str = "utf-8"
@@ -67,19 +67,6 @@ class CorpusOptions(Settings):
     """A YAML file that maps or lists your acts, or a built-in mapping's name, such as frames."""
     allow_errors: int = Field(0, ge=0)
     """How many malformed records to pass over before stopping."""
-    drop_urls: bool = False
-    """Drop dialogs that hold a URL."""
-    drop_repeats: bool = False
-    """Drop dialogs with a word three times in a row."""
-    reply_filters: bool = False
-    """DialoGPT's: learn no reply with a URL, a repeated word, a square bracket, none of the 50
-    commonest English words, or over 200 words together with the turn before."""
-    block: list[str] = Field(default_factory=list)
-    """A word or phrase. No reply that has it is learned."""
-    min_turns: int = Field(2, ge=2)
-    """Drop dialogs with fewer turns."""
-    max_turn_words: int | None = Field(None, ge=1)
-    """Drop dialogs that have a turn with more words."""
     mask_contacts: bool = False
     """Replace e-mail addresses with [email] and phone numbers with [phone]."""
 
@@ -113,3 +100,21 @@ class CorpusOptions(Settings):
         for name in (name for name in self.assistant if name.casefold() in users):
             raise ValueError(f"'{name}' is given both as --assistant and as --user.")
         return self
+
+
+class CorpusOptions(ReadOptions):
+    """Adds the filters, which decide what is learnt from."""
+
+    drop_urls: bool = False
+    """Drop dialogs that hold a URL."""
+    drop_repeats: bool = False
+    """Drop dialogs with a word three times in a row."""
+    reply_filters: bool = False
+    """DialoGPT's: learn no reply with a URL, a repeated word, a square bracket, none of the 50
+    commonest English words, or over 200 words together with the turn before."""
+    block: list[str] = Field(default_factory=list)
+    """A word or phrase. No reply that has it is learned."""
+    min_turns: int = Field(2, ge=2)
+    """Drop dialogs with fewer turns."""
+    max_turn_words: int | None = Field(None, ge=1)
+    """Drop dialogs that have a turn with more words."""

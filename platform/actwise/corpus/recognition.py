@@ -14,12 +14,14 @@ import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 import actwise.corpus.readers  # noqa: F401
+from actwise.corpus.archives import unpack
 from actwise.corpus.files import BOM, NOT_UTF8, File
 from actwise.corpus.formats import FORMATS, Format
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.tables import columns, headerless, nested
 from actwise.errors import UserError
 from actwise.settings import nearest
+from actwise.storage import Location
 
 Layout = Literal["lines", "document", "parquet", "delimited", "xlsx"]
 TABLE = "table"
@@ -62,7 +64,7 @@ def check_format(name: str | None) -> None:
         )
 
 
-def recognise(file: File, options: CorpusOptions) -> Input | None:
+def recognise(file: File, options: ReadOptions) -> Input | None:
     """None for a file of a folder that holds no dialogs. One that ought to is an error."""
     if not file.named and (_PAPERWORK.search(file.within) or not file.size):
         return None
@@ -74,6 +76,25 @@ def recognise(file: File, options: CorpusOptions) -> Input | None:
         return None
 
 
+def find_inputs(
+    files: Sequence[File], options: ReadOptions, unpack_into: Location
+) -> tuple[list[Input], list[str]]:
+    """Those of a source's files that hold dialogs, archives unpacked, and the others' names."""
+    inputs, passed_over = [], []
+    for at, packed in enumerate(files):
+        for file in unpack(packed, unpack_into / str(at)):
+            if found := recognise(file, options):
+                inputs.append(found)
+            else:
+                passed_over.append(file.name)
+    if not inputs:
+        raise UserError(
+            f"Found no dialogs in {files[-1].name}"
+            f"{' or the files beside it' if files[1:] else ''}. Name one file to see why."
+        )
+    return inputs, passed_over
+
+
 def _is_expected(file: File) -> bool:
     return file.named or _SURELY_DATA.search(file.within) is not None
 
@@ -82,7 +103,7 @@ class _Unrecognised(Exception):
     pass
 
 
-def _recognise(file: File, options: CorpusOptions) -> Input:
+def _recognise(file: File, options: ReadOptions) -> Input:
     with file.open() as stream:
         magic = stream.read(4)
     if magic == b"PK\x03\x04":
@@ -105,7 +126,7 @@ def _recognise(file: File, options: CorpusOptions) -> Input:
     raise AssertionError
 
 
-def _of_text(file: File, head: bytes, is_last: bool, options: CorpusOptions) -> Input:
+def _of_text(file: File, head: bytes, is_last: bool, options: ReadOptions) -> Input:
     """`is_last` says that no longer head of the file will be tried."""
     if b"\0" in head[:1024]:
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -131,7 +152,7 @@ def _of_text(file: File, head: bytes, is_last: bool, options: CorpusOptions) -> 
     raise _Unrecognised(columns.explain(rows, options.columns))
 
 
-def _of_delimited(file: File, text: str, is_whole: bool, options: CorpusOptions) -> Input | None:
+def _of_delimited(file: File, text: str, is_whole: bool, options: ReadOptions) -> Input | None:
     def table(delimiter: str, names: Sequence[str] = (), format: Format | None = None) -> Input:
         return Input(file, "delimited", format, delimiter=delimiter, column_names=tuple(names))
 
@@ -149,7 +170,7 @@ def _of_delimited(file: File, text: str, is_whole: bool, options: CorpusOptions)
     return table(*transcript) if transcript else None
 
 
-def _of_json(file: File, text: str, is_last: bool, options: CorpusOptions) -> Input:
+def _of_json(file: File, text: str, is_last: bool, options: ReadOptions) -> Input:
     first, _, rest = (part.strip() for part in text.partition("\n"))
     if text[0] == "{":
         is_lines = first.endswith("}") or text[len(first) :].lstrip("\r\n")[:1] in ("{", "")
@@ -177,7 +198,7 @@ def _check_line_ends(file: File, text: str) -> None:
 
 
 def _of_records(
-    file: File, layout: Layout, keys: frozenset[str], records: list[Any], options: CorpusOptions
+    file: File, layout: Layout, keys: frozenset[str], records: list[Any], options: ReadOptions
 ) -> Input:
     path = options.columns.messages
     if path and any(any(nested.message_lists(record, path.split("."))) for record in records):
@@ -193,7 +214,7 @@ def _of_records(
 
 
 def _messages_path(
-    file: File, keys: frozenset[str], records: list[Any], options: CorpusOptions
+    file: File, keys: frozenset[str], records: list[Any], options: ReadOptions
 ) -> str | None:
     """Where the records of a table have their messages. None if each record is one message."""
     given = options.columns
@@ -228,8 +249,15 @@ def _messages_path(
 
 
 def _best(fitting: list[Format]) -> Format | None:
-    """The most particular format. Any other comes before plain two-column text."""
-    return max(fitting, key=lambda found: (len(found.keys), found.name != "dialogpt"), default=None)
+    """The most particular format. Any other comes before plain two-column text.
+
+    Chat messages come first, since `label` adds them to the records of other formats.
+    """
+
+    def rank(format: Format) -> tuple[bool, int, bool]:
+        return format.name == "messages", len(format.keys), format.name != "dialogpt"
+
+    return max(fitting, key=rank, default=None)
 
 
 def _field_names(kind: pa.DataType) -> Iterator[str]:

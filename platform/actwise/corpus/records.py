@@ -19,7 +19,7 @@ from actwise.corpus.dialog import Dialog, Malformed, Pair
 from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE, count_lines
 from actwise.corpus.formats import Format, Origin
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.readers import pairs
 from actwise.corpus.recognition import Input
 from actwise.corpus.tables import delimited
@@ -49,15 +49,33 @@ class Piece:
     span: Span | None = None
     """None for the whole file."""
 
-    def blocks(self, options: CorpusOptions, log: ReadLog) -> Iterator[Block]:
-        format = cast(Format, self.input.format)
-        parsed: Iterator[tuple[int, Any]] = self.parsed(self._reader(options, log), options, log)
-        if options.where:
-            parsed = ((line, found) for line, found in parsed if found is not None)
-        dialogs = pairs.fold(parsed) if format.pairs else itertools.starmap(_numbered, parsed)
-        return blocks_of(dialogs, self.input.file, format.mapping, self.place, log.faults)
+    def blocks(self, options: ReadOptions, log: ReadLog) -> Iterator[Block]:
+        mapping = cast(Format, self.input.format).mapping
+        return blocks_of(
+            self.dialogs(options, log), self.input.file, mapping, self.place, log.faults
+        )
 
-    def _reader(self, options: CorpusOptions, log: ReadLog) -> Callable[[Any, Origin], Any]:
+    def dialogs(self, options: ReadOptions, log: ReadLog) -> Iterator[Dialog]:
+        parsed: Iterator[tuple[Origin, Any]] = self.parsed(self._reader(options, log), options, log)
+        if options.where:
+            parsed = ((origin, found) for origin, found in parsed if found is not None)
+        if cast(Format, self.input.format).pairs:
+            return pairs.fold((origin.line, pair) for origin, pair in parsed)
+        return itertools.starmap(_numbered, parsed)
+
+    def records(self, options: ReadOptions, log: ReadLog) -> Iterator[tuple[Origin, Any]]:
+        """Each record, as bytes or as a dict. The one `Origin` moves along with them."""
+        origin, is_document = Origin(self.input.file, options, log), self.input.layout == "document"
+        layouts = {"lines": self._lines, "document": self._document, "parquet": self._rows}
+        if self.input.layout == "delimited":
+            records = self._delimited_rows(options, log)
+        else:
+            records = layouts[self.input.layout](options)
+        for origin.line, origin.key, record in records:
+            origin.record = origin.record + 1 if is_document else origin.line
+            yield origin, record
+
+    def _reader(self, options: ReadOptions, log: ReadLog) -> Callable[[Any, Origin], Any]:
         """From a record to its dialog, or to None if --where leaves the record out."""
         format, is_row = cast(Format, self.input.format), self.input.has_decoded_records
         if not options.where or format.pattern is not None:
@@ -74,22 +92,16 @@ class Piece:
         return read
 
     def parsed(
-        self, read: Callable[[Any, Origin], T], options: CorpusOptions, log: ReadLog
-    ) -> Iterator[tuple[int, T]]:
-        origin = Origin(self.input.file, options, log)
+        self, read: Callable[[Any, Origin], T], options: ReadOptions, log: ReadLog
+    ) -> Iterator[tuple[Origin, T]]:
         # A document that is one object may hold every dialog, so the document's limit applies.
         is_container = self.input.layout == "document" and self.input.messages_path
         limit = limits.DOCUMENT_BYTES if is_container else limits.RECORD_BYTES
-        layouts = {"lines": self._lines, "document": self._document, "parquet": self._rows}
-        if self.input.layout == "delimited":
-            records = self._delimited_rows(options, log)
-        else:
-            records = layouts[self.input.layout](options)
-        for origin.line, origin.key, record in records:
+        for origin, record in self.records(options, log):
             try:
                 if len(record) > limit:
                     raise Malformed(TOO_LARGE)
-                yield origin.line, read(record, origin)
+                yield origin, read(record, origin)
             except _UNREADABLE as error:
                 named = f" ({origin.key[:60]})" if origin.key else ""
                 log.faults.add(f"{self.place(origin.line)}{named}: {self._cause(error)}")
@@ -110,7 +122,7 @@ class Piece:
             return str(error)
         return f"the record is not shaped as the {self.input.format_name} format is ({error})"
 
-    def _lines(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+    def _lines(self, options: ReadOptions) -> Iterator[tuple[int, str, Any]]:
         header = self.input.format and self.input.format.header
         skipped = {b"", (header or "").encode()}
         for first_line, chunk in self._chunks(options):
@@ -119,7 +131,7 @@ class Piece:
                 if len(record) > 200 or record.strip() not in skipped:
                     yield line, "", record
 
-    def _chunks(self, options: CorpusOptions) -> Iterator[tuple[int, bytes]]:
+    def _chunks(self, options: ReadOptions) -> Iterator[tuple[int, bytes]]:
         span = self.span
         if span is None:
             yield from _whole_dialogs(self.input, options, limits.RECORD_BYTES)
@@ -131,7 +143,7 @@ class Piece:
                 chunk = raw.read_at(span.size, span.start)
             yield span.first_line, chunk
 
-    def _document(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+    def _document(self, options: ReadOptions) -> Iterator[tuple[int, str, Any]]:
         file = self.input.file
         content = b""
         if file.size <= limits.DOCUMENT_BYTES:
@@ -164,15 +176,13 @@ class Piece:
             list(top.items()) if self.input.format and self.input.format.keyed else [("", content)]
         )
 
-    def _delimited_rows(
-        self, options: CorpusOptions, log: ReadLog
-    ) -> Iterator[tuple[int, str, Any]]:
+    def _delimited_rows(self, options: ReadOptions, log: ReadLog) -> Iterator[tuple[int, str, Any]]:
         for rows in delimited.read(self.input, options, log):
             cells = zip(*(rows.column(name).to_pylist() for name in rows.names))
             for line, row in zip(rows.lines.tolist(), cells):
                 yield line, "", dict(zip(rows.names, row))
 
-    def _rows(self, options: CorpusOptions) -> Iterator[tuple[int, str, Any]]:
+    def _rows(self, options: ReadOptions) -> Iterator[tuple[int, str, Any]]:
         groups = range(self.span.start, self.span.end) if self.span else None
         with self.input.file.seekable() as raw:
             batches = pq.ParquetFile(raw).iter_batches(1024, groups, use_threads=False)
@@ -181,7 +191,7 @@ class Piece:
                 yield line, "", row
 
 
-def cut(input: Input, options: CorpusOptions, size: int, work: Location) -> list[Span]:
+def cut(input: Input, options: ReadOptions, size: int, work: Location) -> list[Span]:
     """Spans of about `size` bytes. They depend on the file alone, never on the cluster."""
     if input.layout == "parquet":
         return _cut_parquet(input, size)
@@ -205,7 +215,7 @@ def _records(chunk: bytes, first_line: int, format: Format | None) -> Iterator[t
     return zip(lines, records)
 
 
-def _whole_dialogs(input: Input, options: CorpusOptions, size: int) -> Iterator[tuple[int, bytes]]:
+def _whole_dialogs(input: Input, options: ReadOptions, size: int) -> Iterator[tuple[int, bytes]]:
     """Chunks of lines that do not end in the middle of a dialog."""
     chunks = input.file.chunks(options.encoding, size)
     if not (input.format and (input.format.pairs or input.format.opening)):
@@ -252,6 +262,6 @@ def _cut_parquet(input: Input, size: int) -> list[Span]:
     return spans
 
 
-def _numbered(line: int, dialog: Dialog) -> Dialog:
-    dialog.line = line
+def _numbered(origin: Origin, dialog: Dialog) -> Dialog:
+    dialog.line, dialog.record = origin.line, origin.record
     return dialog

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, Block, distinct
 from actwise.corpus.log import FileLog, ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.errors import UserError
 
 ASSISTANT, USER, PEER = range(3)
@@ -70,7 +70,7 @@ def usual_role(name: str) -> Role:
 class Speakers:
     """A column of speakers, encoded as distinct `names` and each message's index among them."""
 
-    def __init__(self, column: pa.Array, options: CorpusOptions) -> None:
+    def __init__(self, column: pa.Array, options: ReadOptions) -> None:
         self.names, self.codes = distinct(column)
         named = dict.fromkeys(map(plain_name, options.user), Role.NAMED_USER)
         named |= dict.fromkeys(map(plain_name, options.assistant), Role.NAMED_ASSISTANT)
@@ -108,7 +108,7 @@ class Speakers:
         return ", ".join(map(repr, list(names)[:_LISTED_SPEAKERS]))
 
 
-def assign_sides(block: Block, speakers: Speakers, options: CorpusOptions) -> Array:
+def assign_sides(block: Block, speakers: Speakers, options: ReadOptions) -> Array:
     """Each message's side. A dialog whose names leave a doubt is refused."""
     roles, owners = speakers.roles, block.owners
 
@@ -206,7 +206,7 @@ def log_sides(block: Block, speakers: Speakers, sides: Array, log: ReadLog) -> N
         file.first_of_peers = file.first_of_peers or example
 
 
-def check_sides(name: str, file: FileLog, options: CorpusOptions) -> None:
+def check_sides(name: str, file: FileLog, options: ReadOptions) -> None:
     """Refuse a file that, taken as a whole, leaves a doubt about who is learnt."""
     if file.first_of_peers and options.peers is None and _may_be_support_log(file):
         raise UserError(

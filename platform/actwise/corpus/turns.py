@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, Block, distinct, flags
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import (
     ASSISTANT,
     PEER,
@@ -46,7 +46,7 @@ class Turns:
         return np.bincount(self.owners[wanted], minlength=len(self.sizes))
 
 
-def speech(block: Block, options: CorpusOptions, log: ReadLog) -> Block:
+def speech(block: Block, options: ReadOptions, log: ReadLog) -> Block:
     """The block's spoken messages as plain text, each with its `side` and its `person`."""
     speakers, text = Speakers(block.messages["speaker"], options), block.messages["text"]
     is_speech = speakers.roles != Role.NOT_SPEECH
@@ -100,7 +100,7 @@ def merge(block: Block) -> Turns:
 
 
 def _log_speakers(
-    block: Block, speakers: Speakers, is_speech: Array, options: CorpusOptions, log: ReadLog
+    block: Block, speakers: Speakers, is_speech: Array, options: ReadOptions, log: ReadLog
 ) -> None:
     """Record the speakers that flags name, and those that are left out as not speech."""
     for flag, given in (("assistant", options.assistant), ("user", options.user)):

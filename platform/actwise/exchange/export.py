@@ -30,7 +30,7 @@ _EXPORT_FOLDER = FolderKind(
     "an unfinished export",
     None,
     r"(model|actwise)\.safetensors|(actwise|config|tokenizer(_config)?)\.json|README\.md"
-    r"|(batches|corpus|exchange|model|recipes|shards|tasks)_\w+\.py|errors\.py",
+    r"|(batches|corpus|exchange|model|recipes|shards|tagging|tasks)_\w+\.py|errors\.py",
 )
 _TURNS = "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from actwise.batches.packing import Pack, Passage, length, pack
 from actwise.model.devices import granule, product_dtype, to_device
+from actwise.model.prefixes import PrefixCache
 from actwise.model.stack import Look, Memory, Stack
 
 
@@ -67,15 +68,18 @@ class Cached:
         room: int,
         added: Callable[[Pack[Tensor]], Tensor | None] = lambda pack: None,
         memories: Sequence[Memory] = (),
+        prefixes: PrefixCache | None = None,
     ) -> None:
         self.memories = memories
         self.stack, device = stack, stack.slot.device
         self.head = stack.head().to(product_dtype(stack.slot))  # Else autocast copies it each step.
         self.head_bias = stack.head_bias()
-        packed = to_device(
-            pack([_last_read(p) for p in passages], ["last"], granule(device)), device
-        )
-        last, vectors = packed.read_rows, added(packed)
+        passages = list(map(_last_read, passages))
+        known = [prefixes.known(passage) if prefixes else [] for passage in passages]
+        if prefixes:
+            passages = [_new_read(passage, len(some)) for passage, some in zip(passages, known)]
+        packed = to_device(pack(passages, ["new", "last"], granule(device)), device)
+        last, vectors = packed.read_rows[-len(passages) :], added(packed)
         self.inputs = [column[last] for column in (packed.positions, packed.roles, packed.turns)]
         self.added = None if vectors is None else vectors[last]
 
@@ -88,16 +92,28 @@ class Cached:
             ages = F.pad(packed.turns[last, None] - packed.turns[rows], (0, room))
             bias = bias + table[:, ages.clamp(min=0)].transpose(0, 1)[:, :, None]
         self.pasts: list[Past] = []
+        layers: list[Tensor] = []
 
         def keeping(look: Look) -> Look:
             def kept(queries: Tensor, keys_values: Tensor) -> Tensor:
+                if prefixes:
+                    earlier = [segment[len(layers)] for some in known for segment in some]
+                    keys_values = _with_earlier(keys_values, earlier, packed)
+                    layers.append(keys_values)
                 self.pasts.append(Past(keys_values, rows, bias, stack.shape.heads))
                 return look(queries, keys_values)
 
             return kept
 
-        looks = [keeping(look) for look in stack.looks(packed, 0.0)]
-        self.states: Tensor = stack(packed, 0.0, vectors, looks, memories)["last"]
+        if not prefixes:
+            looks = [keeping(look) for look in stack.looks(packed, 0.0)]
+            self.states: Tensor = stack(packed, 0.0, vectors, looks, memories)["last"]
+            return
+        inputs = (packed.tokens, packed.positions, packed.roles, packed.turns)
+        x = stack.embed(*inputs, vectors)[packed.read_rows]
+        looks = [keeping(stack.look(packed, packed.last, 0.0))] * stack.shape.layers
+        self.states = stack.through(x, looks, None, 0.0)[-len(passages) :]
+        prefixes.keep(passages, layers)
 
     def logits(self) -> Tensor:
         return torch.addmm(self.head_bias, self.states, self.head.T)
@@ -114,6 +130,19 @@ class Cached:
             past.keep(rows)
         for memory in self.memories:
             memory.keep(rows)
+
+
+def _new_read(passage: Passage, known: int) -> Passage:
+    """The passage with every segment read that is not among the first, `known` ones."""
+    return [*passage[:known], *(s._replace(read="new") for s in passage[known:-1]), passage[-1]]
+
+
+def _with_earlier(new: Tensor, earlier: list[Tensor], packed: Pack[Tensor]) -> Tensor:
+    """The keys and values of all rows, from those of the read rows and of the others."""
+    whole = new.new_empty(len(packed.tokens), new.shape[1]).index_copy_(0, packed.read_rows, new)
+    is_earlier = torch.ones_like(packed.tokens, dtype=torch.bool)
+    whole[is_earlier.index_fill_(0, packed.read_rows, False)] = torch.cat([new[:0], *earlier])
+    return whole
 
 
 def _last_read(passage: Passage) -> Passage:

@@ -116,8 +116,7 @@ class Search:
 
     def _groups(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         """Prompts of like length, as many as a cache of bounded size holds."""
-        shape, decoding = self.stack.shape, self.decoding
-        tokens = _CACHED_NUMBERS[self.stack.slot.device.type] // (2 * shape.layers * shape.width)
+        decoding, tokens = self.decoding, cached_tokens(self.stack)
         waiting = sorted(range(len(lengths)), key=lambda at: -lengths[at])
         first = 0
         while first < len(waiting):
@@ -240,6 +239,11 @@ class Search:
 
     def _rank(self, path: Path) -> float:
         return -path.score / math.pow((5 + len(path.tokens)) / 6, self.decoding.length_penalty)
+
+
+def cached_tokens(stack: Stack) -> int:
+    """How many tokens' keys and values a cache may hold."""
+    return _CACHED_NUMBERS[stack.slot.device.type] // (2 * stack.shape.layers * stack.shape.width)
 
 
 def _argmax(logits: Tensor) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -18,8 +19,9 @@ from actwise.batches.layouts import LAYOUTS, READS, Excerpt, Piece, Views
 from actwise.batches.packing import Pack, Passage, fill, length, pack
 from actwise.corpus.text.spelling import respaced
 from actwise.model.cache import Cached
-from actwise.model.decoding import Decoding, Search
+from actwise.model.decoding import Decoding, Search, cached_tokens
 from actwise.model.devices import granule, to_device
+from actwise.model.prefixes import PrefixCache
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
 from actwise.model.weights import from_transformers
@@ -69,6 +71,7 @@ class Recipe(nn.Module):
         self.weights = {name: given.get(name, given.get("own", 1.0)) for name in self.losses}
         self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos, spec.limits)
         self.stack = Stack(spec)
+        self._prefixes: PrefixCache | None = None
 
     # Training
 
@@ -193,11 +196,22 @@ class Recipe(nn.Module):
         self, prompts: Sequence[Passage], search: Search, keys: Sequence[int]
     ) -> list[list[list[int]]]:
         def start(chosen: list[int], room: int) -> Cached:
-            return Cached(search.stack, [prompts[at] for at in chosen], room, self.added)
+            some = [prompts[at] for at in chosen]
+            prefixes = self._prefixes if search.stack is self.stack else None
+            return Cached(search.stack, some, room, self.added, prefixes=prefixes)
 
         used = [prompt[-1].first_position + len(prompt[-1].tokens) for prompt in prompts]
         rooms = [self.spec.shape.positions - positions for positions in used]
         return search.run(start, list(map(length, prompts)), keys, rooms)
+
+    @contextlib.contextmanager
+    def caching_prefixes(self) -> Iterator[PrefixCache]:
+        """Prompts then reuse earlier ones' keys and values, so the weights must not change."""
+        self._prefixes = PrefixCache(cached_tokens(self.stack))
+        try:
+            yield self._prefixes
+        finally:
+            self._prefixes = None
 
     @functools.cached_property
     def banned(self) -> list[int]:

@@ -10,11 +10,15 @@ import numpy as np
 import torch
 
 from actwise.batches.layouts import Excerpt
+from actwise.batches.packing import fill
 from actwise.model.decoding import Decoding
-from actwise.recipes.latent import PseudoLabel
 from actwise.recipes.supervised import Given, Supervised
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tasks.dialogs import Exchange, TaskDialog
+
+_DIALOGS_AT_ONCE = 2048
+_TOKENS_PER_EXCHANGE = 64
+"""An estimate. Where it is too low, some turns are computed again."""
 
 
 @torch.no_grad()
@@ -47,24 +51,25 @@ def conduct(
 
 
 @torch.no_grad()
-def infer(model: Supervised, dialogs: Sequence[TaskDialog]) -> list[list[Exchange]]:
+def infer(
+    model: Supervised, dialogs: Sequence[TaskDialog], with_acts: bool = True
+) -> list[list[Exchange]]:
     """The states and acts behind the dialogs' own replies, which only an inference model reads."""
     answers: list[list[Exchange]] = [[] for _ in dialogs]
     codec = model.codec
+    with_acts |= not model.is_markov  # Later turns see them there.
     for numbers, exchanges, excerpts in _rounds(model, dialogs, None):
         replies = [codec.encode(Exchange("", true.reply), "").reply for true in exchanges]
-        if isinstance(model, PseudoLabel):
-            for excerpt, reply in zip(excerpts, replies):
-                _finish(excerpt, [codec.end_acts, *reply])
-            latents = model.propose(excerpts, Decoding())
-        else:
-            latents = model.respond(excerpts, model.decoding)
+        for excerpt, reply in zip(excerpts, replies):
+            _finish(excerpt, [codec.end_acts, *reply])
+        latents = model.propose(excerpts, Decoding(), with_acts)
         for number, true, excerpt, latent, reply in zip(
             numbers, exchanges, excerpts, latents, replies
         ):
-            tokens = codec.join(codec.split(latent)._replace(reply=reply))
-            answers[number].append(read_answer(model, true.user, tokens))
-            _finish(excerpt, tokens)
+            spans = codec.split(latent)
+            answers[number].append(read_answer(model, true.user, codec.join(spans)))
+            answers[number][-1].reply = true.reply
+            _finish(excerpt, codec.join(spans._replace(reply=reply)))
     return answers
 
 
@@ -84,9 +89,27 @@ def _rounds(
     model: Supervised, dialogs: Sequence[TaskDialog], keys: Sequence[int] | None
 ) -> Iterator[tuple[list[int], list[Exchange], list[Excerpt]]]:
     """The dialogs that have a first turn, a second, and so on. The caller finishes each."""
-    histories: list[list[Turn]] = [[] for _ in dialogs]
+    if model.is_markov:
+        everyone = range(len(dialogs))
+        for first in everyone[::_DIALOGS_AT_ONCE]:
+            yield from _rounds_of(everyone[first : first + _DIALOGS_AT_ONCE], model, dialogs, keys)
+        return
+    # Turns see all earlier ones, so dialogs go in groups whose keys and values stay at hand.
+    with model.caching_prefixes() as cache:
+        sizes = [_TOKENS_PER_EXCHANGE * len(dialog.exchanges) for dialog in dialogs]
+        for group in fill(range(len(dialogs)), sizes.__getitem__, cache.capacity):
+            yield from _rounds_of(group, model, dialogs, keys)
+
+
+def _rounds_of(
+    group: Sequence[int],
+    model: Supervised,
+    dialogs: Sequence[TaskDialog],
+    keys: Sequence[int] | None,
+) -> Iterator[tuple[list[int], list[Exchange], list[Excerpt]]]:
+    histories: dict[int, list[Turn]] = {number: [] for number in group}
     for at in itertools.count():
-        if not (numbers := [n for n, dialog in enumerate(dialogs) if at < len(dialog.exchanges)]):
+        if not (numbers := [n for n in group if at < len(dialogs[n].exchanges)]):
             return
         exchanges = [dialogs[number].exchanges[at] for number in numbers]
         for number, exchange in zip(numbers, exchanges):

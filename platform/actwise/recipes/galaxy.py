@@ -23,7 +23,7 @@ from actwise.recipes.selection import as_candidates, score_head, selection_sums
 from actwise.recipes.slot_induction import SlotInduction
 from actwise.recipes.state_tracking import StateExamples
 from actwise.recipes.step import Compute, Method, MicroBatch
-from actwise.recipes.tagging.tagger import Tagger
+from actwise.recipes.tagging import StoredTagger
 from actwise.shards.turn import Turn
 from actwise.tasks.spans import INDUCED_SLOTS
 
@@ -58,7 +58,7 @@ class Galaxy(Recipe):
         super().__init__(spec, method, tokenizer)
         self.act_head = act_head(spec)
         self.selection_head = score_head(spec.shape.width)
-        self.tagger, self.slot_induction = Tagger(), SlotInduction()
+        self.tagger, self.slot_induction = StoredTagger(), SlotInduction()
 
     def start_from(self, stored: Mapping[str, Tensor]) -> None:
         super().start_from(stored)
@@ -70,14 +70,13 @@ class Galaxy(Recipe):
             initialise_markers(table, known, self.tokenizer)
 
     def prepare(self, train: Split) -> None:
-        is_labeled = train.labeled_replies > 0
         if self.weights["tag"]:
-            labeled = list(train.dialogs(is_labeled, _LABELED_DIALOGS))
-            unlabeled = list(train.dialogs(~is_labeled, _UNLABELED_DIALOGS))
+            labeled = list(train.dialogs(train.has_true_labels, _LABELED_DIALOGS))
+            unlabeled = list(train.dialogs(~train.has_true_labels, _UNLABELED_DIALOGS))
             if self.options.get("inherits_acts") and not (labeled or self.tagger.is_fitted):
                 count = min(_LABELED_DIALOGS, len(unlabeled))
                 unlabeled[:count] = map(self._self_labeled, unlabeled[:count])
-            self._fit_tagger(labeled + unlabeled)
+            self.tagger.fit(labeled + unlabeled, len(self.spec.acts))
         if self._state_examples:
             dialogs = list(train.dialogs(train.among, _UNLABELED_DIALOGS))
             table, ids = self.stack.tokens.weight.data, self._state_examples.codec.ids
@@ -96,14 +95,6 @@ class Galaxy(Recipe):
             turn._replace(acts=np.flatnonzero(forecasts[at]).tolist()) if at in forecasts else turn
             for at, turn in enumerate(turns)
         ]
-
-    def _fit_tagger(self, dialogs: list[list[Turn]]) -> None:
-        """A tagger from an earlier run stays, if that run had more labels."""
-        labeled_turns = sum(bool(turn.acts) for turns in dialogs for turn in turns)
-        if labeled_turns and labeled_turns >= self.tagger.tensors.get("labeled_turns", 0):
-            from actwise.recipes.tagging.fitting import fit_tagger
-
-            self.tagger.tensors = fit_tagger(dialogs, len(self.spec.acts))
 
     def views(self, training: bool) -> Views:
         if not training:
@@ -133,16 +124,8 @@ class Galaxy(Recipe):
         progress: float = 0.0,
     ) -> list[MicroBatch]:
         if self._teaches:
-            excerpts = list(map(self._tagged, excerpts))
+            excerpts = list(map(self.tagger.tagged, excerpts))
         return super().micro_batches(excerpts, compute, training, progress)
-
-    def _tagged(self, excerpt: Excerpt) -> Excerpt:
-        if not (unlabeled := [at for at in excerpt.replies if not excerpt.turns[at].acts]):
-            return excerpt
-        turns, (tags,) = list(excerpt.turns), self.tagger.tags([excerpt.turns])
-        for at in unlabeled:
-            turns[at] = turns[at]._replace(tags=np.flatnonzero(tags[at]).tolist())
-        return excerpt._replace(turns=turns)
 
     def training_pieces(self, excerpts: Sequence[Excerpt], progress: float) -> list[Piece]:
         if not (examples := self._state_examples):

@@ -5,7 +5,6 @@ A turn's latent is what stands before its reply: the state, the look-up and the 
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,8 +17,8 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from actwise.batches.layouts import Excerpt, Piece, Views
-from actwise.batches.packing import length
-from actwise.model.decoding import Decoding, Search
+from actwise.batches.packing import Passage, length
+from actwise.model.decoding import Decoding
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
 from actwise.recipes.base import REPLIES, Counts, States, joined, keys_of, with_reply
@@ -66,10 +65,8 @@ class Latent(Supervised):
         trials = totals.pop("trials", 0)
         return working, {name: count / trials for name, count in totals.items() if trials}
 
-    def propose(self, excerpts: Sequence[Excerpt], decoding: Decoding) -> list[Tokens]:
-        prompts = [self.proposal(excerpt, []).passages[0] for excerpt in excerpts]
-        search = self.proposer(excerpts, decoding)
-        return [best for best, *_ in self.continued(prompts, search, keys_of(excerpts))]
+    def proposal_prompts(self, excerpts: Sequence[Excerpt]) -> list[Passage]:
+        return [self.proposal(excerpt, []).passages[0] for excerpt in excerpts]
 
     def proposal(self, excerpt: Excerpt, latent: Tokens) -> Piece:
         """What the proposing model reads, and then the latent."""
@@ -78,18 +75,6 @@ class Latent(Supervised):
 
     def evidence(self, excerpt: Excerpt) -> list[Turn]:
         return self.recent(excerpt.turns, excerpt.replies[-1])
-
-    def proposing(self) -> Stack:
-        return self.stack
-
-    def proposer(self, excerpts: Sequence[Excerpt], decoding: Decoding) -> Search:
-        return self.search(
-            dataclasses.replace(decoding, min_tokens=0, max_tokens=self.spec.limits.utterance),
-            stack=self.proposing(),
-            end=self.codec.end_acts,
-            banned=[*self.banned, self.spec.eos],
-            grammar=self.grammar(excerpts),
-        )
 
     def choose(
         self, excerpts: Sequence[Excerpt], proposed: list[Tokens], step: Step, tallies: Counter[str]

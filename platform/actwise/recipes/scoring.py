@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from actwise.batches.layouts import Excerpt
 from actwise.batches.sampling import Split
 from actwise.recipes.acts import multi_hot
-from actwise.recipes.base import Recipe, joined, ratio
+from actwise.recipes.base import Recipe, joined
 from actwise.recipes.galaxy import Galaxy, gate
 from actwise.recipes.step import Compute, MicroBatch
-from actwise.recipes.tagging.tagger import Tagger
+from actwise.recipes.tagging import true_labels
 from actwise.recipes.task_talking import dialog_model
+from actwise.tagging.report import micro_f1, report
+from actwise.tagging.utterances import Floats, Utterances
 
+_TAGGED_DIALOGS = 2000
 _PICKS_AT_ONCE = 256  # Bounds memory when a whole split is scored.
 
 
@@ -44,15 +46,27 @@ def figures(model: Recipe, sums: Mapping[str, Any], counts: Mapping[str, int]) -
     return {"loss": float(model.objective(sums, counts)), **model.scores(sums, counts)}
 
 
-def tag_f1(tagger: Tagger, excerpts: Sequence[Excerpt]) -> float | None:
-    """Over the labelled turns of both speakers."""
-    dialogs = list({(e.dialog, e.first_turn): e.turns for e in excerpts}.values())
-    if not tagger.is_fitted:
+def _tagged(model: Recipe, split: Split, dialogs: int) -> tuple[Utterances, Floats, Floats] | None:
+    """A sample of the labelled dialogs, the tagger's probabilities for it, and its labels."""
+    if not (isinstance(model, Galaxy) and model.tagger.is_fitted):
         return None
-    tags = torch.cat(tagger.tags(dialogs)).numpy()
-    acts = multi_hot([turn for turns in dialogs for turn in turns], tags.shape[1])
-    tags *= acts.max(1, keepdims=True)
-    return ratio(2 * (tags * acts).sum(), tags.sum() + acts.sum())
+    if not (labeled := list(split.dialogs(split.has_true_labels, dialogs))):
+        return None
+    utterances = Utterances.of_turns(labeled)
+    probabilities = model.tagger.tagger.unbiased_probabilities(utterances)
+    return utterances, probabilities, true_labels(labeled, len(model.spec.acts))
+
+
+def tag_f1(model: Recipe, split: Split) -> float | None:
+    """Over the labelled turns of both speakers."""
+    tagged = _tagged(model, split, _TAGGED_DIALOGS)
+    return micro_f1(*tagged[1:]) if tagged else None
+
+
+def tagger_figures(model: Recipe, split: Split) -> dict[str, Any]:
+    if not (tagged := _tagged(model, split, _TAGGED_DIALOGS)):
+        return {}
+    return {"tag_f1": micro_f1(*tagged[1:]), "tagger": report(*tagged, model.spec.acts)}
 
 
 def baselines(model: Recipe, split: Split, examples: int) -> dict[str, float | None]:
@@ -67,7 +81,7 @@ def baselines(model: Recipe, split: Split, examples: int) -> dict[str, float | N
     hits = np.sort(acts.sum(0))[::-1].cumsum()
     claims = labeled * np.arange(1, len(hits) + 1) + acts.sum()
     return {
-        **({"tag_f1": tag_f1(model.tagger, excerpts)} if isinstance(model, Galaxy) else {}),
+        **({"tag_f1": tag_f1(model, split)} if isinstance(model, Galaxy) else {}),
         "examples": len(replies),
         "labeled_examples": labeled,
         "token_nll_baseline": float(-(token_shares * np.log(token_shares)).sum()),

@@ -18,10 +18,12 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from actwise.batches.layouts import Excerpt, Piece, Views
+from actwise.batches.packing import Passage
 from actwise.corpus.text.spelling import State
 from actwise.errors import UserError
-from actwise.model.decoding import Decoding, Grammar
+from actwise.model.decoding import Decoding, Grammar, Search
 from actwise.model.spec import ModelSpec
+from actwise.model.stack import Stack
 from actwise.recipes.acts import act_head, act_scores, act_tallies, multi_hot
 from actwise.recipes.base import Counts, Recipe, States, keys_of, one_by_one
 from actwise.recipes.markers import initialise_markers
@@ -151,6 +153,31 @@ class Supervised(Recipe):
         search = self.search(decoding, grammar=self.grammar(excerpts, given))
         found = self.continued(self.prompts(excerpts), search, keys_of(excerpts))
         return [best for best, *_ in found]
+
+    def propose(
+        self, excerpts: Sequence[Excerpt], decoding: Decoding, with_acts: bool = True
+    ) -> list[Tokens]:
+        """What stands before each excerpt's last reply: the state, the look-up and the acts."""
+        search = self.proposer(excerpts, decoding, with_acts)
+        found = self.continued(self.proposal_prompts(excerpts), search, keys_of(excerpts))
+        return [best for best, *_ in found]
+
+    def proposal_prompts(self, excerpts: Sequence[Excerpt]) -> list[Passage]:
+        return self.prompts(excerpts)
+
+    def proposing(self) -> Stack:
+        return self.stack
+
+    def proposer(
+        self, excerpts: Sequence[Excerpt], decoding: Decoding, with_acts: bool = True
+    ) -> Search:
+        return self.search(
+            dataclasses.replace(decoding, min_tokens=0, max_tokens=self.spec.limits.utterance),
+            stack=self.proposing(),
+            end=self.codec.end_acts if with_acts else self.codec.end_state,
+            banned=[*self.banned, self.spec.eos],
+            grammar=self.grammar(excerpts),
+        )
 
     def grammar(self, excerpts: Sequence[Excerpt], given: Sequence[Given] = ()) -> Grammar:
         """Inserts the look-up after the state, and ends a span that reaches its limit."""

@@ -12,10 +12,13 @@ import torch
 from torch import Tensor
 
 from actwise.batches.layouts import Excerpt, Views
+from actwise.corpus.provenance import add_acts, likely_acts
 from actwise.errors import UserError
 from actwise.recipes.base import REPLIES, Recipe, in_runs, unwritten, with_reply
 from actwise.recipes.step import Compute
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
+from actwise.tagging.scores import act_scores
+from actwise.tagging.utterances import Utterances
 
 Message = dict[str, Any]
 Messages = Sequence[Mapping[str, Any]]
@@ -57,6 +60,33 @@ class DialogModel:
         recipe = self.recipe
         pieces = recipe.pieces_of(self._with_replies(dialog, [reply]), REPLIES)
         return recipe.logits(recipe.collate(pieces, REPLIES, Compute(recipe.device), 0.0))
+
+    def tag(self, dialogs: Sequence[Dialog]) -> list[Any]:
+        """Copies of the dialogs, in which each message without acts has the tagger's.
+
+        A record stays a record, and any other dialog becomes a list of messages.
+        """
+        copies = [[dict(message) for message in as_messages(dialog)] for dialog in dialogs]
+        if copies:
+            self._add_labels(copies)
+        return [
+            {**dialog, "messages": copy} if isinstance(dialog, Mapping) else copy
+            for dialog, copy in zip(dialogs, copies)
+        ]
+
+    def _add_labels(self, dialogs: list[list[Message]]) -> None:
+        stored = getattr(self.recipe, "tagger", None)
+        if not (stored and stored.is_fitted):
+            raise UserError("This model has no tagger. `actwise pretrain` fits one to any labels.")
+        speech = list(map(speech_of, dialogs))
+        turns = [
+            [Turn(self._encode(said["content"]), _SPEAKERS[said["role"]]) for said in some.values()]
+            for some in speech
+        ]
+        probabilities = stored.tagger.probabilities(Utterances.of_turns(turns))
+        messages = (dialog[at] for dialog, some in zip(dialogs, speech) for at in some)
+        for message, scores in zip(messages, act_scores(probabilities, self.recipe.spec.acts)):
+            add_acts(message, likely_acts(scores), scores)
 
     def answers(self, excerpts: Sequence[Excerpt], **decoding: Any) -> list[Message]:
         recipe = self.recipe
@@ -124,18 +154,32 @@ def _checked(message: Any) -> Message:
     return {**message, "role": message["role"].lower(), "content": content}
 
 
-def spoken(dialog: Dialog) -> list[Message]:
-    """The speech alone, with one message for each run of a speaker."""
+def as_messages(dialog: Dialog) -> Messages:
     given: Any = dialog["messages"] if isinstance(dialog, Mapping) else dialog
     given = [given] if isinstance(given, str) else list(given)
-    messages = [
+    for message in (message for message in given if not isinstance(message, str)):
+        _checked(message)
+    return [
         {"role": ("assistant", "user")[(len(given) - at) % 2], "content": message}
         if isinstance(message, str)
-        else _checked(message)
+        else message
         for at, message in enumerate(given)
     ]
-    speech = (m for m in messages if m["role"] in _SPEAKERS and m["content"].strip())
-    runs = [list(run) for _, run in itertools.groupby(speech, lambda message: message["role"])]
-    if not runs:
+
+
+def speech_of(messages: Messages) -> dict[int, Message]:
+    """The user's and the assistant's messages that have words, by their places."""
+    checked = enumerate(map(_checked, messages))
+    speech = {at: m for at, m in checked if m["role"] in _SPEAKERS and m["content"].strip()}
+    if not speech:
         raise UserError("A dialog needs at least one message with the role user or assistant.")
+    return speech
+
+
+def spoken(dialog: Dialog) -> list[Message]:
+    """The speech alone, with one message for each run of a speaker. `at` is where the run ends."""
+    speech: list[Message] = [
+        message | {"at": at} for at, message in speech_of(as_messages(dialog)).items()
+    ]
+    runs = [list(run) for _, run in itertools.groupby(speech, lambda message: message["role"])]
     return [run[-1] | {"content": " ".join(m["content"].strip() for m in run)} for run in runs]

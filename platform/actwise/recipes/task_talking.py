@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from actwise.batches.layouts import Excerpt
+from actwise.corpus.provenance import MODEL_LABELED, STATE_MARK, add_acts, is_mark
 from actwise.corpus.text.spelling import tidy
 from actwise.errors import UserError
 from actwise.recipes.base import Recipe, with_reply
@@ -54,6 +56,24 @@ class TaskModel(DialogModel):
                 }
             )
         return messages
+
+    def _add_labels(self, dialogs: list[list[Message]]) -> None:
+        """Each reply gains its state and acts, unless a person has given the dialog states."""
+        tasks, replies = [], []
+        for messages in dialogs:
+            if any("state" in m and not is_mark(m.get(STATE_MARK)) for m in messages):
+                continue
+            turns = spoken(messages)
+            turns = turns[turns[0]["role"] != "user" :]
+            pairs = list(zip(turns[::2], turns[1::2]))
+            delexicalize = self.recipe.codec.domain.delexicalize
+            exchanges = [Exchange(tidy(u["content"]), delexicalize(a["content"])) for u, a in pairs]
+            tasks.append(TaskDialog("", exchanges))
+            replies += [messages[answer["at"]] for _, answer in pairs]
+        for reply, exchange in zip(replies, itertools.chain(*infer(self.recipe, tasks))):
+            if acts := list(dict.fromkeys(act.name for act in exchange.acts)):
+                add_acts(reply, acts)
+            reply |= {"state": exchange.state, STATE_MARK: MODEL_LABELED}
 
     def _with_replies(self, dialog: Dialog, replies: Sequence[str]) -> list[Excerpt]:
         """Each follows the model's own state and acts."""

@@ -20,7 +20,7 @@ def check_coverage(unknown: int, tokens: int, source: str, tokenizer_name: str) 
     if unknown > MAX_UNKNOWN_SHARE * tokens:
         raise UserError(
             f"{tokenizer_name} cannot spell {source}: {unknown / tokens:.0%} of its tokens are "
-            f"unknown, and the limit is {MAX_UNKNOWN_SHARE:.0%}. Use --backbone (for ingest, "
-            "--tokenizer) google-bert/bert-base-multilingual-cased, which covers 104 languages, "
-            "or distilbert/distilgpt2, which can spell any text."
+            f"unknown, and the limit is {MAX_UNKNOWN_SHARE:.0%}. Use --backbone (where nothing "
+            "is trained, --tokenizer) google-bert/bert-base-multilingual-cased, which covers 104 "
+            "languages, or distilbert/distilgpt2, which can spell any text."
         )

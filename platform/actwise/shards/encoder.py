@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 from actwise.corpus.block import Array, bytes_of, offsets
 from actwise.shards.coverage import unknown_token_id
-from actwise.shards.format import schema
+from actwise.shards.format import OPTIONAL_COLUMNS, schema
 
 _REMEMBERED_BYTES = 2**24
 _TEXTS_PER_CALL = 2**12  # The library's results are large objects.
@@ -32,7 +32,7 @@ class Encoder:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.schema = schema(tokenizer.get_vocab_size(), notes=True, frames=True)
+        self.schema = schema(tokenizer.get_vocab_size(), OPTIONAL_COLUMNS)
         self._ids_type = self.schema.field("turns").type.value_type.field("tokens").type
         self.unknown_id = unknown_token_id(tokenizer)
         self.by_word = _splits_at_spaces(tokenizer)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +18,14 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 SPLITS = ("train", "valid", "test")
+OPTIONAL_COLUMNS = ("notes", "frames", "model_labeled")
+"""`model_labeled` lists the turns whose acts are a model's. Only training dialogs have any."""
 
 
-def schema(vocabulary_size: int, notes: bool = False, frames: bool = False) -> pa.Schema:
+def schema(vocabulary_size: int, optional: Collection[str] = ()) -> pa.Schema:
     """One row per dialog. A shard file is one uncompressed record batch, without nulls.
 
-    A file whose dialogs have no notes, or no frames, lacks that column.
+    A file lacks each of the OPTIONAL_COLUMNS that would be empty.
     """
     token = pa.uint16() if vocabulary_size <= 2**16 else pa.uint32()
     turn = pa.struct(
@@ -36,6 +39,7 @@ def schema(vocabulary_size: int, notes: bool = False, frames: bool = False) -> p
     # The number of its turn in the dialog, and an index into the corpus's NOTES.
     note = pa.struct([("turn", pa.uint16()), ("kind", pa.uint8()), ("tokens", pa.list_(token))])
     frame = pa.struct([("turn", pa.uint16()), ("json", pa.string())])
+    extras = {"notes": note, "frames": frame, "model_labeled": pa.uint16()}
     return pa.schema(
         [
             ("key", pa.uint64()),  # A hash of the dialog's text. Labels play no part in it.
@@ -43,8 +47,7 @@ def schema(vocabulary_size: int, notes: bool = False, frames: bool = False) -> p
             ("replies", pa.uint16()),
             ("labeled_replies", pa.uint16()),
             ("turns", pa.list_(turn)),
-            *[("notes", pa.list_(note))] * notes,
-            *[("frames", pa.list_(frame))] * frames,
+            *((name, pa.list_(extras[name])) for name in OPTIONAL_COLUMNS if name in optional),
         ]
     )
 

@@ -12,12 +12,11 @@ import numpy as np
 
 from actwise.corpus import checks
 from actwise.corpus.acts import Label, Taxonomy
-from actwise.corpus.archives import unpack
 from actwise.corpus.block import Array
 from actwise.corpus.dialog import NOTES
 from actwise.corpus.files import File
 from actwise.corpus.log import ReadLog
-from actwise.corpus.recognition import Input, check_format, recognise
+from actwise.corpus.recognition import Input, check_format, find_inputs
 from actwise.corpus.sources import list_files
 from actwise.errors import UserError
 from actwise.lease import check_owner
@@ -188,18 +187,8 @@ class _Ingest:
         return shards, totals | self._account(inputs, reasons)
 
     def _recognise(self, files: list[File], options: IngestOptions, name: str) -> list[Input]:
-        inputs: list[Input] = []
-        for at, packed in enumerate(files):
-            for file in unpack(packed, self.runner.work / _UNPACKED / f"{name}-{at}"):
-                if found := recognise(file, options):
-                    inputs.append(found)
-                else:
-                    self.passed_over.append(file.name)
-        if not inputs:
-            raise UserError(
-                f"Found no dialogs in {files[-1].name}"
-                f"{' or the files beside it' if files[1:] else ''}. Name one file to see why."
-            )
+        inputs, passed_over = find_inputs(files, options, self.runner.work / _UNPACKED / name)
+        self.passed_over += passed_over
         return inputs
 
     def _keys_to_exclude(self, sources: list[list[File]]) -> Array:

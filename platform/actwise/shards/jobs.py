@@ -1,4 +1,4 @@
-"""Runs ingest's jobs on Ray Data. A job that finished in an earlier attempt is not run again."""
+"""Runs jobs on Ray Data. A job that finished in an earlier attempt is not run again."""
 
 from __future__ import annotations
 
@@ -30,20 +30,25 @@ class Runner(contextlib.ExitStack):
         self.work, self.on_progress = work, on_progress or (lambda stage, done, total: None)
         self.has_work_to_keep = False
         """Whether a stage had several jobs, whose results would spare a rerun its time."""
+        self.uses_ray = True
+        self.workers: int | None = None
+        """The most jobs at a time. By default, one for each CPU or GPU."""
 
     def folder(self, stage: str, job: int) -> Location:
         return self.work / stage / str(job)
 
-    def run(self, stage: str, jobs: Sequence[Job], ray_is_next: bool = False) -> Generator[Result]:
+    def run(
+        self, stage: str, jobs: Sequence[Job], ray_is_next: bool = False, wants_gpu: bool = False
+    ) -> Generator[Result]:
         """Results in the jobs' order, so that the first error is the same at any parallelism."""
         folders = [self.folder(stage, number) for number in range(len(jobs))]
         is_done = [(folder / _DONE).exists() for folder in folders]
         waiting = [(job, folder) for job, folder, done in zip(jobs, folders, is_done) if not done]
         self.has_work_to_keep |= len(jobs) > 1 or (ray_is_next and bool(jobs))
-        if len(waiting) > 1:
-            errors = self._on_ray(waiting)
+        if len(waiting) > 1 and self.uses_ray:
+            errors = self._on_ray(waiting, wants_gpu)
         else:
-            attempt = self._while_ray_starts if ray_is_next else _attempt
+            attempt = self._while_ray_starts if ray_is_next and self.uses_ray else _attempt
             errors = (attempt(*lone) for lone in waiting)
         self.callback(errors.close)
         for number, folder in enumerate(folders):
@@ -65,7 +70,7 @@ class Runner(contextlib.ExitStack):
             self._connect()
             return error.get()
 
-    def _on_ray(self, jobs: Sequence[tuple[Job, Location]]) -> Generator[str]:
+    def _on_ray(self, jobs: Sequence[tuple[Job, Location]], wants_gpu: bool) -> Generator[str]:
         self._connect()
         import ray.data
 
@@ -80,8 +85,18 @@ class Runner(contextlib.ExitStack):
                 return {"error": [unshared]}
             return {"error": [_attempt(*ray.get(stored[number])) for number in batch["id"]]}
 
+        class Attempts:
+            """As an actor, because Ray ends the process of a GPU task, and its model with it."""
+
+            def __call__(self, batch: dict[str, Any]) -> dict[str, list[str]]:
+                return attempt(batch)
+
+        how: dict[str, Any] = {"fn": attempt, "compute": ray.data.TaskPoolStrategy(self.workers)}
+        if wants_gpu and (gpus := int(ray.cluster_resources().get("GPU", 0))):
+            pool = ray.data.ActorPoolStrategy(min_size=1, max_size=self.workers or gpus)
+            how = {"fn": Attempts, "compute": pool, "num_gpus": 1}
         dataset = ray.data.range(len(jobs), override_num_blocks=len(jobs))
-        dataset = dataset.map_batches(attempt, batch_size=None, udf_modifying_row_count=False)
+        dataset = dataset.map_batches(**how, batch_size=None, udf_modifying_row_count=False)
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
         for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):

@@ -22,7 +22,7 @@ from actwise.corpus.text import cleaning, filters
 from actwise.shards.encoder import Encoder
 from actwise.shards.format import to_bytes
 from actwise.shards.keys import dialog_keys
-from actwise.shards.labels import find_labels
+from actwise.shards.labels import find_labels, model_labeled_turns
 from actwise.shards.options import IngestOptions
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
@@ -48,24 +48,21 @@ class Tokenise:
         return {"parts": parts, "log": log.to_json()}
 
     def _part(self, block: Block, log: ReadLog) -> tuple[pa.RecordBatch, list[Label]]:
-        block = turns.speech(block, self.options, log)
-        spoken = turns.merge(block)
-        if (is_too_long := _past_limits(block, spoken, log)).any():
-            block = block.keeping(~is_too_long[block.owners])
-            spoken = turns.merge(block)
+        block, spoken, is_too_long = within_limits(turns.speech(block, self.options, log), log)
         block, spoken, tokens = self._encode(block, spoken, log)
         log.messages["merged"] += len(block.messages) - len(spoken.owners)
         self._log_tokens(block, spoken, tokens, log)
         if self.options.reply_filters or self.options.block:
             fit = ~filters.unfit_replies(spoken, self.options)
             spoken = dataclasses.replace(spoken, is_reply=spoken.is_reply & fit)
-        labels, acts = find_labels(block, spoken)
+        labels, acts = find_labels(block, spoken.of_message)
         is_labeled = self._is_labeled(labels, acts)
+        is_model_labeled, model_labeled = model_labeled_turns(block, spoken)
         reasons = np.zeros(len(spoken.sizes), np.uint8)
         for reason, rejected in cleaning.rejections(spoken, self.options):
             reasons[rejected & (reasons == 0)] = REASONS.index(reason)
         reasons[is_too_long] = REASONS.index("malformed")
-        schema = _encoder(self.tokenizer).schema
+        schema = encoder_of(self.tokenizer).schema
         turn = pa.StructArray.from_arrays(
             [tokens, spoken.speaker, spoken.is_reply, acts],
             fields=list(schema.field("turns").type.value_type),
@@ -80,6 +77,8 @@ class Tokenise:
                 "turns": pa.ListArray.from_arrays(offsets(spoken.sizes), turn),
                 "notes": self._notes(block, spoken),
                 "frames": self._frames(block, spoken, log),
+                "model_labeled": model_labeled,
+                "true_labels": spoken.count(is_labeled & ~is_model_labeled).astype(np.uint16),
                 "exact": exact,
                 "group": _groups(block.dialogs["thread"], keys),
                 "reason": reasons,
@@ -105,7 +104,7 @@ class Tokenise:
         lengths = pc.list_value_length(tokens).to_numpy()
         totals = np.bincount(file_of_turn, lengths, len(names)).astype(np.int64)
         unknown = np.zeros_like(totals)
-        if (unknown_id := _encoder(self.tokenizer).unknown_id) is not None:
+        if (unknown_id := encoder_of(self.tokenizer).unknown_id) is not None:
             positions = np.flatnonzero(tokens.values.to_numpy() == unknown_id)
             turn = np.searchsorted(ends, positions, side="right")
             unknown = np.bincount(file_of_turn[turn], minlength=len(names))
@@ -113,7 +112,7 @@ class Tokenise:
             log.file(name).count(tokens=total, unknown=count)
 
     def _notes(self, block: Block, spoken: turns.Turns) -> pa.ListArray:
-        encoder, column = _encoder(self.tokenizer), block.messages["notes"]
+        encoder, column = encoder_of(self.tokenizer), block.messages["notes"]
         kinds, texts = column.flatten().flatten()
         tokens = encoder.encode(cleaning.masked(texts) if self.options.mask_contacts else texts)
         turn = spoken.of_message[pc.list_parent_indices(column).to_numpy()]
@@ -133,7 +132,7 @@ class Tokenise:
         numbers = (turn - offsets(spoken.sizes)[dialog]).astype(np.uint16)
         values = pa.StructArray.from_arrays(
             [numbers, pa.array(frames.values(), pa.string())],
-            fields=list(_encoder(self.tokenizer).schema.field("frames").type.value_type),
+            fields=list(encoder_of(self.tokenizer).schema.field("frames").type.value_type),
         )
         sizes = np.bincount(dialog, minlength=len(spoken.sizes))
         return pa.ListArray.from_arrays(offsets(sizes), values)
@@ -142,7 +141,7 @@ class Tokenise:
         self, block: Block, spoken: turns.Turns, log: ReadLog
     ) -> tuple[Block, turns.Turns, pa.ListArray]:
         while True:
-            tokens = _encoder(self.tokenizer).encode(spoken.text)
+            tokens = encoder_of(self.tokenizer).encode(spoken.text)
             # Some text, such as a zero-width space, gives no token. Its neighbours may then merge.
             has_tokens = pc.list_value_length(tokens).to_numpy()[spoken.of_message] > 0
             if has_tokens.all():
@@ -150,6 +149,15 @@ class Tokenise:
             log.messages["empty"] += int((~has_tokens).sum())
             block = block.keeping(has_tokens)
             spoken = turns.merge(block)
+
+
+def within_limits(block: Block, log: ReadLog) -> tuple[Block, turns.Turns, Array]:
+    """The block and its turns, with the dialogs that are too long emptied, and which those are."""
+    spoken = turns.merge(block)
+    if (is_too_long := _past_limits(block, spoken, log)).any():
+        block = block.keeping(~is_too_long[block.owners])
+        spoken = turns.merge(block)
+    return block, spoken, is_too_long
 
 
 def _past_limits(block: Block, spoken: turns.Turns, log: ReadLog) -> Array:
@@ -177,6 +185,6 @@ _default_taxonomy = functools.cache(Taxonomy.load)
 
 
 @functools.lru_cache(maxsize=1)
-def _encoder(tokenizer: Location) -> Encoder:
+def encoder_of(tokenizer: Location) -> Encoder:
     """A worker keeps its known words from job to job. The path is unique to the tokenizer."""
     return Encoder(read_tokenizer(tokenizer))

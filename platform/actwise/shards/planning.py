@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from actwise.corpus import limits, records
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Piece, Span
 from actwise.corpus.tables.pieces import TablePiece, scatter
@@ -25,7 +25,7 @@ _PART_NUMBER = re.compile(r"(?<=/)part-\d+[^/]*$|-\d{5}-of-\d{5}[^/]*$")
 @dataclass(frozen=True)
 class _Cut:
     inputs: Sequence[Input]
-    options: CorpusOptions
+    options: ReadOptions
     size: int
 
     def __call__(self, target: Location) -> Result:
@@ -38,22 +38,28 @@ class _Cut:
 
 
 def plan(
-    inputs: Sequence[Input], options: CorpusOptions, runner: Runner, stage: str, log: ReadLog
+    inputs: Sequence[Input],
+    options: ReadOptions,
+    runner: Runner,
+    stage: str,
+    log: ReadLog,
+    job_bytes: int | None = None,
 ) -> list[list[Piece | TablePiece]]:
-    units = [(unit, sum(map(_size, unit))) for unit in _units(inputs)]
-    to_cut = [unit for unit, size in units if _needs_cutting(unit, size)]
-    jobs = [_Cut(unit, options, JOB_BYTES) for unit in to_cut]
+    job_bytes = job_bytes or JOB_BYTES
+    units = [(unit, sum(map(expanded_size, unit))) for unit in _units(inputs)]
+    to_cut = [unit for unit, size in units if _needs_cutting(unit, size, job_bytes)]
+    jobs = [_Cut(unit, options, job_bytes) for unit in to_cut]
     cuts = enumerate(list(runner.run(stage, jobs, ray_is_next=True)))
     pieces: list[tuple[Piece | TablePiece, int]] = []
     for unit, size in units:
-        if not _needs_cutting(unit, size):
+        if not _needs_cutting(unit, size, job_bytes):
             pieces.append((_piece(unit), size))
             continue
         number, cut = next(cuts)
         log.merge_json(cut["log"])
         spans = (Span(*span) for span in cut["spans"])
         pieces += [(_piece(unit, runner.folder(stage, number), span), span.size) for span in spans]
-    return list(pack(pieces, JOB_BYTES))
+    return list(pack(pieces, job_bytes))
 
 
 def pack(sized: Iterable[tuple[T, int]], capacity: int) -> Iterator[list[T]]:
@@ -79,13 +85,13 @@ def _units(inputs: Sequence[Input]) -> Iterable[list[Input]]:
     return units.values()
 
 
-def _size(input: Input) -> int:
+def expanded_size(input: Input) -> int:
     is_packed = input.layout in ("parquet", "xlsx") or input.file.codec
     return input.file.size * (_USUAL_COMPRESSION if is_packed else 1)
 
 
-def _needs_cutting(unit: Sequence[Input], size: int) -> bool:
-    return size > JOB_BYTES and (not unit[0].format or unit[0].layout in ("lines", "parquet"))
+def _needs_cutting(unit: Sequence[Input], size: int, most: int) -> bool:
+    return size > most and (not unit[0].format or unit[0].layout in ("lines", "parquet"))
 
 
 def _piece(

@@ -38,7 +38,7 @@ class Shards:
             for folder, manifest in zip(folders, self.manifests)
             for file in manifest.files
         ]
-        self._turns = [_Turns(b["turns"], new) for b, new in zip(batches, renumberings)]
+        self._turns = [_Turns(b, new) for b, new in zip(batches, renumberings)]
         self._notes = [_Notes(b["notes"]) if "notes" in b.schema.names else None for b in batches]
         self._frames = [
             _Frames(b["frames"]) if "frames" in b.schema.names else None for b in batches
@@ -94,6 +94,11 @@ class Shards:
         return counts.reshape(2, -1)
 
     @functools.cached_property
+    def has_true_labels(self) -> NDArray[np.bool_]:
+        """Whether a person has labelled any turn of each dialog, of either speaker."""
+        return np.concatenate([turns.has_true_labels() for turns in self._turns])
+
+    @functools.cached_property
     def has_frames(self) -> NDArray[np.bool_]:
         """Whether each dialog has states."""
         sizes = np.diff(self._file_starts)
@@ -119,12 +124,23 @@ class Shards:
 class _Turns:
     """NumPy views of one file's turns. Nothing is read until a dialog is asked for."""
 
-    def __init__(self, column: pa.ListArray, act_numbers: Ints) -> None:
+    def __init__(self, dialogs: pa.RecordBatch, act_numbers: Ints) -> None:
+        column = dialogs["turns"]
         self.starts, self.act_numbers = column.offsets.to_numpy(), act_numbers.tolist()
         tokens, speakers, self.is_reply, acts = column.values.flatten()
         self.speakers = speakers.to_numpy()
         self.token_starts, self.tokens = tokens.offsets.to_numpy(), tokens.values.to_numpy()
         self.act_starts, self.acts = acts.offsets.to_numpy(), acts.values.to_numpy()
+        self.model_labeled = (
+            dialogs["model_labeled"] if "model_labeled" in dialogs.schema.names else None
+        )
+
+    def has_true_labels(self) -> NDArray[np.bool_]:
+        is_labeled = np.diff(self.act_starts) > 0
+        if (marked := self.model_labeled) is not None:
+            firsts = np.repeat(self.starts[:-1], np.diff(marked.offsets.to_numpy()))
+            is_labeled[firsts + marked.values.to_numpy()] = False
+        return np.logical_or.reduceat(is_labeled, self.starts[:-1])
 
     def replies(self, row: int, labeled: bool | None) -> Ints:
         first, end = self.starts[row : row + 2].tolist()
@@ -139,12 +155,14 @@ class _Turns:
         tokens = self.token_starts[first : end + 1].tolist()
         acts = self.act_starts[first : end + 1].tolist()
         flags = zip(self.speakers[first:end].tolist(), self.is_reply[first:end].to_pylist())
+        marked = set(self.model_labeled[row].as_py() if self.model_labeled is not None else ())
         return [
             Turn(
                 self.tokens[tokens[at] : tokens[at + 1]],
                 speaker,
                 is_reply,
                 [self.act_numbers[act] for act in self.acts[acts[at] : acts[at + 1]].tolist()],
+                is_model_labeled=first_turn + at in marked,
             )
             for at, (speaker, is_reply) in enumerate(flags)
         ]

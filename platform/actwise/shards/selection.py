@@ -23,7 +23,7 @@ REASONS = (
     "also_held_out",
     "duplicate",
 )
-INDEX = ("key", "exact", "group", "split", "reason", "labeled_replies")
+INDEX = ("key", "exact", "group", "split", "reason", "labeled_replies", "true_labels")
 """The columns of parts that `select` reads."""
 _TRAIN, _VALID = SPLITS.index("train"), SPLITS.index("valid")
 _MOST_HELD_OUT = 10_000
@@ -49,7 +49,10 @@ def select(index: dict[str, Array], excluded: Array, options: IngestOptions) -> 
         )
     if options.valid_share and not (splits[reasons == 0] == _VALID).any():
         candidates = np.flatnonzero((splits == _TRAIN) & (reasons == 0))
-        groups, is_labeled = index["group"][candidates], index["labeled_replies"][candidates] > 0
+        groups = index["group"][candidates]
+        is_labeled = index["true_labels"][candidates] > 0
+        if (has_labeled_reply := is_labeled & (index["labeled_replies"][candidates] > 0)).any():
+            is_labeled = has_labeled_reply
         held = _held_out(groups, options.valid_share)
         if not (held & is_labeled).any():  # With few labels, acts could not be scored otherwise.
             labeled = groups[is_labeled]
@@ -68,11 +71,12 @@ def _among(keys: Array, others: Array) -> Array:
 
 
 def _copies(index: dict[str, Array], splits: Array, is_kept: Array) -> Array:
-    """All but one of equal dialogs. Test comes before validation, then the more labelled."""
+    """All but one of equal dialogs. Test comes before validation, then people's labels count."""
     ordered = np.sort(index["exact"][is_kept])
     repeated = np.flatnonzero(is_kept & _among(index["exact"], ordered[1:][np.diff(ordered) == 0]))
-    exact, labels = index["exact"][repeated], index["labeled_replies"][repeated]
-    order = np.lexsort([~labels, ~splits[repeated], exact])
+    exact = index["exact"][repeated]
+    labels = [~index[count][repeated] for count in ("labeled_replies", "true_labels")]
+    order = np.lexsort([*labels, ~splits[repeated], exact])
     is_copy = np.zeros(len(splits), bool)
     is_copy[repeated[order[1:][np.diff(exact[order]) == 0]]] = True
     return is_copy

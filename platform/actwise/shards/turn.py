@@ -26,3 +26,5 @@ class Turn(NamedTuple):
     """An assistant's turn as JSON: the `state` so far, its `plan` of acts, and its `template`."""
     tags: Sequence[int] = ()
     """The acts that a tagger gave it. They are never stored."""
+    is_model_labeled: bool = False
+    """Whether its `acts` came from `label`, and not from a person."""

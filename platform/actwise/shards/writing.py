@@ -16,8 +16,8 @@ from actwise.corpus.block import Array
 from actwise.corpus.dialog import NOTES
 from actwise.shards.blandness import without_bland_replies
 from actwise.shards.folder import DROPPED
-from actwise.shards.format import SPLITS, ShardFile, checksum, schema, to_bytes
-from actwise.shards.labels import with_acts
+from actwise.shards.format import OPTIONAL_COLUMNS, SPLITS, ShardFile, checksum, schema, to_bytes
+from actwise.shards.labels import with_acts, without_model_labels
 from actwise.shards.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.storage import Location
@@ -48,8 +48,9 @@ class WriteShard:
             self._write_dropped(dialogs.filter(self.reasons > 0), self.decode_with)
         if self.common:
             dialogs = without_bland_replies(dialogs, self.common.read())
-        optional = {name: len(dialogs[name].flatten()) > 0 for name in ("notes", "frames")}
-        kept = dialogs.select(schema(0, **optional).names)
+        dialogs = without_model_labels(dialogs, self.splits != SPLITS.index("train"))
+        optional = [name for name in OPTIONAL_COLUMNS if len(dialogs[name].flatten())]
+        kept = dialogs.select(schema(0, optional).names)
         kept = kept.filter(self.reasons == 0) if self.reasons.any() else kept
         if not len(kept):
             return {"file": None, "counts": {}}
@@ -71,9 +72,9 @@ class WriteShard:
             "labeled_replies": (splits, kept["labeled_replies"].to_numpy()),
             "tokens": (of_turn, pc.list_value_length(tokens).to_numpy()),
         }
-        has_frames = "frames" in kept.schema.names
-        states = pc.list_value_length(kept["frames"]).to_numpy() if has_frames else 0 * splits
-        counted["states"] = splits, states
+        for name, column in (("states", "frames"), ("model_labeled_utterances", "model_labeled")):
+            is_there = column in kept.schema.names
+            counted[name] = splits, pc.list_value_length(kept[column]) if is_there else 0 * splits
         totals = {name: np.bincount(*columns, len(SPLITS)) for name, columns in counted.items()}
         kinds = (
             kept["notes"].flatten().field("kind").to_numpy() if "notes" in kept.schema.names else []

@@ -88,7 +88,8 @@ class Corpus:
 
     def part(self, split: str) -> list[TaskDialog]:
         """The dialogs of a split that can be scored."""
-        return [dialog for dialog in self.dialogs if dialog.split == split and dialog.is_labeled]
+        scorable = (d for d in self.dialogs if d.is_labeled and not d.is_model_labeled)
+        return [dialog for dialog in scorable if dialog.split == split]
 
     def hold_out(self) -> None:
         """Make sure of dialogs to train on and of others to choose a checkpoint by."""
@@ -98,8 +99,8 @@ class Corpus:
         pool = sorted(train or valid, key=text_key)
         if len(set(map(text_key, pool))) < 2:
             raise UserError(
-                "Fine-tuning needs two or more dialogs with states outside the test split. "
-                "docs/finetuning.md shows how to give a turn its `state`."
+                "Fine-tuning needs two or more dialogs with a person's states outside the test "
+                "split. docs/finetuning.md shows how to give a turn its `state`."
             )
         last = text_key(pool[max(1, len(pool) // 10) - 1])
         for dialog in pool:

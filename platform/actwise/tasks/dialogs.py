@@ -55,6 +55,8 @@ class TaskDialog:
     exchanges: list[Exchange]
     split: str = "train"
     goal: dict[str, Goal] = field(default_factory=dict)
+    is_model_labeled: bool = False
+    """Whether its states came from `label`. They are trained on, and never scored against."""
 
     @property
     def is_labeled(self) -> bool:

@@ -35,7 +35,11 @@ def write(
     rows = [
         _row(dialog, codec, taxonomy) | {"key": key}
         for key, dialog in zip(keys, corpus.dialogs)
-        if (key not in held_out if dialog.split == "train" else dialog.is_labeled)
+        if (
+            key not in held_out
+            if dialog.split == "train"
+            else dialog.is_labeled and not dialog.is_model_labeled
+        )
     ]
     content = format.to_bytes(
         pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))

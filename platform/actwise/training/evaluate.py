@@ -15,7 +15,7 @@ from actwise.model.spec import TOKENIZER
 from actwise.outputs import check_file
 from actwise.recipes.catalog import traits_of
 from actwise.recipes.fitting import fit_compute
-from actwise.recipes.scoring import score
+from actwise.recipes.scoring import score, tagger_figures
 from actwise.recipes.stored import load_model
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
@@ -66,6 +66,7 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
         examples = config.examples or as_validated or sys.maxsize
         compute = fit_compute(model, model.device, config.precision)
         figures = score(model, dialogs, examples, compute)
+        figures |= tagger_figures(model, dialogs)
         figures |= evaluate_replies(config, folder, dialogs)
     del figures["loss"]  # It depends on the weights that a run gave its losses.
     return {"split": split, **figures}

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from actwise.corpus.options import CorpusOptions
 from actwise.errors import UserError
 from actwise.recipes.catalog import traits_of
 from actwise.settings import Settings
@@ -93,12 +92,3 @@ class ScoreConfig(TaskOptions):
     """The task's own files."""
     split: Literal["train", "valid", "test"] = "test"
     """The dialogs that the predictions are for."""
-
-
-class LabelConfig(CorpusOptions):
-    model: str
-    """A fine-tuned run. One with an inference model, as `jsa` trains, also reads the replies."""
-    data: Sources
-    """Your dialogs, as chat messages or a table of turns."""
-    out: str
-    """The JSON Lines file to write."""

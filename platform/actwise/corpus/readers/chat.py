@@ -11,8 +11,9 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
 from actwise.corpus import acts
-from actwise.corpus.dialog import Dialog, Malformed, Message, noted
+from actwise.corpus.dialog import Dialog, Malformed, Message, noted, split_acts
 from actwise.corpus.formats import Origin, reader
+from actwise.corpus.provenance import is_corrected, is_mark
 from actwise.corpus.speakers import PRIVATE_NOTE, Role, usual_role
 from actwise.errors import UserError
 
@@ -33,6 +34,8 @@ class _PlainMessage(Struct, gc=False, forbid_unknown_fields=True):
     notes: ClassVar[None] = None
     state: ClassVar[None] = None
     mentions: ClassVar[None] = None
+    acts_by_model: ClassVar[bool] = False
+    state_by_model: ClassVar[bool] = False
 
 
 class _PlainShareGpt(_PlainMessage, gc=False, forbid_unknown_fields=True):
@@ -70,6 +73,10 @@ class _Message(Struct, gc=False):
     public: Any = None
     persona: list[str] | None = None
     knowledge: list[str] | None = None
+    act_scores: Any = None
+    labels: Any = None
+    labelled_by: Any = None
+    state_labels: Any = None
 
 
 _MESSAGE_KEYS = frozenset(found.encode_name for found in msgspec.structs.fields(_Message))
@@ -112,6 +119,7 @@ def _has_keys(*choices: str) -> Callable[[Any], bool]:
     keys="messages role content",
     accepts=_has_messages("messages"),
     shortcut=(_PlainChat, _plain_chat),
+    messages_key="messages",
 )
 def messages(record: Any, origin: Origin) -> Dialog:
     return _chat(record, "messages", origin)
@@ -122,17 +130,23 @@ def messages(record: Any, origin: Origin) -> Dialog:
     keys="conversations",
     accepts=_has_messages("conversations"),
     shortcut=(_PlainShareGptChat, _plain_chat),
+    messages_key="conversations",
 )
 def sharegpt(record: Any, origin: Origin) -> Dialog:
     return _chat(record, "conversations", origin)
 
 
-@reader("conversation", keys="conversation", accepts=_has_messages("conversation"))
+@reader(
+    "conversation",
+    keys="conversation",
+    accepts=_has_messages("conversation"),
+    messages_key="conversation",
+)
 def conversation(record: Any, origin: Origin) -> Dialog:
     return _chat(record, "conversation", origin)
 
 
-@reader("message-list", accepts=_is_chat)
+@reader("message-list", accepts=_is_chat, messages_key="")
 def message_list(record: Any, origin: Origin) -> Dialog:
     return Dialog(_messages(record, "record", origin))
 
@@ -230,6 +244,11 @@ def _dialog(record: Any, said: list[Message], read: set[str], origin: Origin) ->
     if record.get("persona") or record.get("knowledge"):
         notes = {key: record.get(key) or [] for key in ("persona", "knowledge")}
         noted(said, **msgspec.convert(notes, dict[str, list[str]]))
+    if is_mark(record.get("labels")):
+        read = {*read, "labels"}
+        if not any(message.state_by_model for message in said):  # Its messages have no marks.
+            for message in said:
+                message.acts_by_model = message.state_by_model = True
     _log_unread(record, record.keys() - _RECORD_KEYS - read, origin)
     name = record.get("id")
     return Dialog(said, record.get("split"), id=None if name is None else str(name))
@@ -283,7 +302,12 @@ def _message(message: _Message) -> Message:
     state = message.state
     if state is not None and not (isinstance(state, str) and state):
         state = json.dumps({} if state == "" else state, default=str)
-    return Message(speaker, text, message.acts, learn, state=state)
+    said = Message(speaker, text, message.acts, learn, state=state)
+    if message.acts and (is_mark(message.labels) or is_mark(message.labelled_by)):
+        names = split_acts(message.acts) if isinstance(message.acts, str) else message.acts
+        said.acts_by_model = not is_corrected(names, message.act_scores)
+    said.state_by_model = is_mark(message.state_labels)
+    return said
 
 
 def _words(message: _Message) -> str:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, distinct, flags
-from actwise.corpus.dialog import SPLIT_NAMES
+from actwise.corpus.dialog import SPLIT_NAMES, split_acts
 from actwise.corpus.log import ReadLog
+from actwise.corpus.provenance import is_corrected
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Piece
 from actwise.corpus.speakers import PERSON, PRIVATE_NOTE, plain_name
@@ -67,6 +68,23 @@ class Cells:
             speakers = pc.if_else(self._has(name, hidden | _PRIVATE), PRIVATE_NOTE, speakers)
         self._refuse(~_is_filled(speakers), "the speaker column is empty")
         return speakers
+
+    def marked(self, role: str) -> Array:
+        marked = np.zeros(len(self.keep), bool)
+        for name in self.roles.get(role, ()):
+            marked |= mapping.is_marked(self.rows, name)
+        return marked
+
+    def acts_by_model(self, acts: pa.Array) -> Array:
+        by_model = self.marked("marks")
+        if by_model.any():
+            cells = (
+                column.filter(by_model).to_pylist() for column in (acts, self.joined("scores"))
+            )
+            by_model[by_model] = [
+                not is_corrected(split_acts(names), scores) for names, scores in zip(*cells)
+            ]
+        return by_model
 
     def dialog_ids(self, part: int) -> pa.Array:
         """With no dialog column, each list of nested JSON is a dialog, or else each file."""

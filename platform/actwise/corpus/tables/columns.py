@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Collection, Sequence
 
-from actwise.corpus.options import Columns, CorpusOptions
+from actwise.corpus.options import Columns, ReadOptions
 from actwise.corpus.speakers import plain_name
 
 HEADER_ROWS = 30
@@ -68,7 +68,7 @@ def is_positional(given: Columns) -> bool:
     return all(name and name.isdecimal() for name in (given.speaker, given.text))
 
 
-def find_delimiter(head: str, options: CorpusOptions) -> str | None:
+def find_delimiter(head: str, options: ReadOptions) -> str | None:
     """The separator under which one of the first rows is a header."""
     rows = first_rows(head, options.delimiter)
     return next((mark for mark, row in rows if is_header(row, options.columns)), None)

@@ -10,6 +10,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ import pyarrow.csv
 from actwise.corpus import limits
 from actwise.corpus.files import BOM, NOT_UTF8, File, count_lines
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.tables.header import Header, Row, Rows
 from actwise.errors import UserError
@@ -27,7 +28,7 @@ from actwise.errors import UserError
 CHUNK_BYTES = 4 * limits.MIB
 
 
-def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
+def read(input: Input, options: ReadOptions, log: ReadLog) -> Iterator[Rows]:
     file, delimiter, faults = input.file, input.delimiter, log.faults
     log.used_flags |= {"--delimiter", "--no-quotes"}
     chunks = _chunks(file, options.encoding)
@@ -41,13 +42,8 @@ def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
             while start < first + reader.line_num and (following := next(chunks, None)):
                 yield io.BytesIO(following[1])
 
-        reader = csv.reader(
-            map(bytes.decode, itertools.chain.from_iterable(more())),
-            delimiter=delimiter,
-            quoting=csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
+        lines = map(bytes.decode, itertools.chain.from_iterable(more()))
+        reader = strict_reader(lines, delimiter, options.quotes)
         while True:
             start = first + reader.line_num
             try:
@@ -64,7 +60,6 @@ def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
                     f"({error}). If quotes in this file are only text, pass --no-quotes"
                 )
 
-    csv.field_size_limit(limits.RECORD_BYTES)
     rows = strictly(line, head)
     if input.column_names:
         header = Header.of(file.name, list(input.column_names), options.columns)
@@ -76,6 +71,18 @@ def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
             yield run
         else:
             yield from header.runs(strictly(line, chunk), faults)
+
+
+def strict_reader(lines: Iterator[str], delimiter: str, quotes: bool) -> Any:
+    csv.field_size_limit(limits.RECORD_BYTES)
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+
+
+def lines_end_in_cr(head: bytes) -> bool:
+    return re.match(rb"[^\r\n]*\r+[^\r\n]", head) is not None
 
 
 def _quickly(line: int, chunk: bytes, header: Header, delimiter: str, quotes: bool) -> Rows | None:
@@ -115,7 +122,7 @@ def _chunks(file: File, encoding: str) -> Iterator[tuple[int, bytes]]:
     for line, chunk in file.chunks(encoding, CHUNK_BYTES):
         if line == 1:
             chunk = chunk.removeprefix(BOM)
-            ends_in_cr = re.match(rb"[^\r\n]*\r+[^\r\n]", chunk)
+            ends_in_cr = lines_end_in_cr(chunk)
         if b"\r" in chunk:  # Where lines end in LF, a lone CR is a stray one inside a field.
             chunk = chunk.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n")
             chunk = chunk.replace(b"\r", b"\n" if ends_in_cr else b" ")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections import Counter
@@ -13,7 +14,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from actwise.corpus.block import RUN_MESSAGES, Array
+from actwise.corpus.block import INDEX_BITS, RUN_MESSAGES, Array
 from actwise.corpus.dialog import Faults
 from actwise.corpus.options import Columns
 from actwise.corpus.speakers import plain_name
@@ -22,6 +23,7 @@ from actwise.errors import UserError
 
 Row = tuple[int, list[str]]
 """A line number and the cells."""
+SHEET_BITS = 21
 UNNAMED = "column "
 """With its number, the name of a column whose header cell is empty."""
 
@@ -44,6 +46,18 @@ class Rows:
     may_gain_columns: bool = False
     """Whether later runs may have further names, as JSON records do."""
 
+    json_addresses: Array | None = None
+
+    @property
+    def numbers(self) -> Array:
+        numbers: Array = row_number(self.sheet, self.lines.astype(np.int64))
+        return numbers
+
+    @property
+    def addresses(self) -> Array:
+        """Where `label` finds each row again."""
+        return self.numbers << INDEX_BITS if self.json_addresses is None else self.json_addresses
+
     @functools.cached_property
     def objects(self) -> set[str]:
         """Names such as `message` beside `message.text`, which only hold other columns."""
@@ -57,14 +71,16 @@ class Header:
     names: list[str]
     needed_cells: int
     """A row may end early, but not before the last column that every row must fill."""
+    line: int = 0
+    """0 where the table has no header row."""
 
     @classmethod
     def find(cls, rows: Iterator[Row], table: str, given: Columns) -> Header:
         """Takes rows up to and including the header."""
         top = []
-        for _, cells in itertools.islice((row for row in rows if row[1]), columns.HEADER_ROWS):
+        for line, cells in itertools.islice((row for row in rows if row[1]), columns.HEADER_ROWS):
             if columns.is_header(cells, given):
-                return cls.of(table, cells, given)
+                return dataclasses.replace(cls.of(table, cells, given), line=line)
             top.append(cells)
         raise UserError(f"{table}: {columns.explain(top, given)}.")
 
@@ -107,6 +123,11 @@ class Header:
                 return False
             row[:] = (row + [""] * width)[:width]
         return row != self.cells  # Joined exports repeat the header.
+
+
+def row_number(sheet: int, line: Any) -> Any:
+    """One number for a sheet and a line. A sheet has at most 2**20 rows."""
+    return line + (sheet << SHEET_BITS)
 
 
 def as_cell(value: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.tables import columns
 
 _LONGEST_DIALOG_LINES = 2000
@@ -14,7 +14,7 @@ _SPEAKER = re.compile(r"[^\W\d][\w .-]{0,19}")
 _ACT = re.compile(r"[^\s\d]\S{0,39}|")
 
 
-def counted_columns(head: str, options: CorpusOptions) -> tuple[str, list[str]] | None:
+def counted_columns(head: str, options: ReadOptions) -> tuple[str, list[str]] | None:
     """The separator, and the names 1, 2, 3..., for a table whose columns the flags count."""
     rows = [(mark, len(row)) for mark, row in columns.first_rows(head, options.delimiter)]
     counts = Counter(row for row in rows if row[1] > 1)
@@ -24,7 +24,7 @@ def counted_columns(head: str, options: CorpusOptions) -> tuple[str, list[str]] 
     return mark, [str(number) for number in range(1, width + 1)]
 
 
-def transcript_columns(text: str, options: CorpusOptions) -> tuple[str, list[str]] | None:
+def transcript_columns(text: str, options: ReadOptions) -> tuple[str, list[str]] | None:
     """The separator and the columns of one dialog in `speaker|text` or `speaker|text|act` lines."""
     lines = text.strip().splitlines()
     if not 2 <= len(lines) <= _LONGEST_DIALOG_LINES:

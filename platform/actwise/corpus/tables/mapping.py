@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from actwise.corpus import acts
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus import acts, provenance
+from actwise.corpus.block import Array, distinct
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import Role, Speakers, plain_name
 from actwise.corpus.tables import columns, times
 from actwise.corpus.tables.header import UNNAMED, Rows
@@ -25,7 +27,7 @@ _TURN_NUMBER = re.compile("utt(erance)?(id|no|number)|message(no|number)")
 _NOT_WHEN_SAID = re.compile("updat|modif|edit|sync|export|load|delet|read|seen|clos|birth|expir")
 
 
-def choose(rows: Rows, options: CorpusOptions, is_named: bool) -> Mapping:
+def choose(rows: Rows, options: ReadOptions, is_named: bool) -> Mapping:
     """The roles that give a table its shape. `is_named` says that the user named the very file."""
     given, own = options.columns, _own_names(rows)
     mapping = {
@@ -61,7 +63,7 @@ def choose(rows: Rows, options: CorpusOptions, is_named: bool) -> Mapping:
     return {role: names for role, names in mapping.items() if names}
 
 
-def optional_roles(rows: Rows, options: CorpusOptions) -> Mapping:
+def optional_roles(rows: Rows, options: ReadOptions) -> Mapping:
     """The roles that only some JSON records have, so each run of rows is searched for them."""
     given, own = options.columns, _own_names(rows)
     mapping = {
@@ -74,9 +76,21 @@ def optional_roles(rows: Rows, options: CorpusOptions) -> Mapping:
             mapping[role] = mapping[role][:1]
     if mapping["acts"]:  # Further acts of a turn may follow in columns with no name.
         following = rows.names[rows.names.index(mapping["acts"][-1]) + 1 :]
+        following = [name for name in following if name not in (*provenance.KEYS, "state")]
         if all(name.startswith(UNNAMED) for name in following):
             mapping["acts"] += following
+    for role, names in (("marks", provenance.ACT_MARKS), ("state marks", [provenance.STATE_MARK])):
+        found = (found for name in names for found in columns.named(name, own))
+        mapping[role] = [name for name in found if is_marked(rows, name).any()]
+    mapping["scores"] = columns.named(provenance.SCORES, own)
     return {role: names for role, names in mapping.items() if names}
+
+
+def is_marked(rows: Rows, name: str) -> Array:
+    """Which cells of a column say `model-labelled`."""
+    values, codes = distinct(rows.column(name))
+    marked: Array = np.array(list(map(provenance.is_mark, values)), bool)[codes]
+    return marked
 
 
 def unread(rows: Rows, mapping: Mapping) -> list[str]:
@@ -98,7 +112,7 @@ def check_for_acts(rows: Rows, names: Sequence[str]) -> None:
             raise UserError(f"{rows.table}: {acts.unread_acts_advice(name)}.")
 
 
-def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: CorpusOptions) -> bool:
+def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: ReadOptions) -> bool:
     """Whether the columns suggest agents and customers, even if no speaker's name does."""
     if "parent" in mapping:
         return False
@@ -109,7 +123,7 @@ def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: CorpusO
     return has_tickets or has_ids or has_sides or "private" in mapping
 
 
-def _speaker(rows: Rows, mapping: Mapping, options: CorpusOptions) -> str:
+def _speaker(rows: Rows, mapping: Mapping, options: ReadOptions) -> str:
     """A column of roles comes before one of names or ids."""
 
     def sides_in(name: str) -> int:
@@ -165,7 +179,7 @@ def _unnamed_time(rows: Rows, mapping: Mapping) -> list[str]:
     return []
 
 
-def _is_tree(rows: Rows, mapping: Mapping, options: CorpusOptions) -> bool:
+def _is_tree(rows: Rows, mapping: Mapping, options: ReadOptions) -> bool:
     """With a dialog column too, it is a tree only if all but a dialog's first row have a parent."""
     given = options.columns
     if given.parent and not mapping["id"]:

@@ -30,29 +30,47 @@ def flattened(record: Fields, prefix: str = "") -> Fields:
     return fields
 
 
-def message_lists(
-    node: Any, path: Sequence[str], inherited: Fields | None = None
-) -> Iterator[tuple[Fields, list[Fields]]]:
+def message_lists(node: Any, path: Sequence[str]) -> Iterator[tuple[Fields, list[Fields]]]:
     """Each list of messages at the path, with the other fields of the objects on the way to it."""
-    inherited = inherited or {}
+    for inherited, slots in _slot_lists(node, path, {}):
+        yield inherited, [flattened(_as_object(holder[key])) for holder, key in slots]
+
+
+def editable_messages(node: Any, path: Sequence[str]) -> list[Fields]:
+    """The record's own messages, in the order of `message_lists`. Each becomes an object."""
+    slots = [slot for _, some in _slot_lists(node, path, {}) for slot in some]
+    for holder, key in slots:
+        holder[key] = _as_object(holder[key])
+    return [holder[key] for holder, key in slots]
+
+
+def _slot_lists(
+    node: Any, path: Sequence[str], inherited: Fields
+) -> Iterator[tuple[Fields, list[tuple[Any, Any]]]]:
+    """A slot is a list or an object, and the index or key at which it holds a message."""
     if not path:
         if items := _items(node):
-            yield inherited, [_message(item) for item in items]
+            keys = node if isinstance(node, dict) else range(len(items))
+            yield inherited, [(node, key) for key in keys]
     elif isinstance(node, list):
-        values = [item.get(path[0]) for item in node if isinstance(item, dict)]
+        holders = [item for item in node if isinstance(item, dict)]
+        values = [holder.get(path[0]) for holder in holders]
         if len(path) == 1 and any(isinstance(v, dict) and not _is_map(v) for v in values):
             # As in `events.message`: each item of the list holds one message.
-            yield inherited, [_message(value) for value in values if value is not None]
+            yield (
+                inherited,
+                [(h, path[0]) for h, value in zip(holders, values) if value is not None],
+            )
             return
         for item in node:
-            yield from message_lists(item, path, inherited)
+            yield from _slot_lists(item, path, inherited)
     elif isinstance(node, dict) and path[0] == EVERY_KEY:
         for key, value in node.items():
-            yield from message_lists(value, path[1:], inherited | _split(key))
+            yield from _slot_lists(value, path[1:], inherited | _split(key))
     elif isinstance(node, dict) and path[0] in node:
         others = {key: value for key, value in node.items() if key != path[0]}
         beside = {k: v for k, v in flattened(others).items() if not isinstance(v, list | dict)}
-        yield from message_lists(node[path[0]], path[1:], inherited | beside | _split(path[0]))
+        yield from _slot_lists(node[path[0]], path[1:], inherited | beside | _split(path[0]))
 
 
 def find_paths(records: Sequence[Any], given: Columns) -> list[str]:
@@ -125,9 +143,9 @@ def _is_pair(item: Any) -> bool:
     return is_texts and usual_role(item[0]) != Role.UNKNOWN
 
 
-def _message(item: Any) -> Fields:
+def _as_object(item: Any) -> Fields:
     if isinstance(item, dict):
-        return flattened(item)
+        return item
     if isinstance(item, list) and len(item) == 2:
         return {"speaker": item[0], "text": item[1]}
     if isinstance(item, list):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from actwise.corpus.block import Array, flags
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.tables import times
 from actwise.errors import UserError
 
@@ -33,7 +33,7 @@ class Ordered:
 
 
 def in_spoken_order(
-    table: pa.RecordBatch, place: Callable[[int], str], options: CorpusOptions, log: ReadLog
+    table: pa.RecordBatch, place: Callable[[int], str], options: ReadOptions, log: ReadLog
 ) -> Ordered:
     ids = pc.dictionary_encode(table["dialog"]).indices.to_numpy().astype(np.int64)
     # Corpora often number each split's dialogs afresh.
@@ -59,7 +59,7 @@ def in_spoken_order(
 class _Sorter:
     table: pa.RecordBatch
     place: Callable[[int], str]
-    options: CorpusOptions
+    options: ReadOptions
     dialogs: Array
     in_file: Array
     """The rows dialog after dialog, each dialog's in the order of the file."""

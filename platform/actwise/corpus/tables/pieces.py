@@ -19,11 +19,12 @@ from actwise.corpus.block import (
     flags,
     hash_all,
     hashes,
+    in_files,
     offsets,
 )
 from actwise.corpus.dialog import split_acts
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Piece, Span
 from actwise.corpus.speakers import PERSON, Role, Speakers, plain_name
@@ -44,7 +45,7 @@ class TablePiece:
     work: Location | None = None
     span: Span | None = None
 
-    def blocks(self, options: CorpusOptions, log: ReadLog) -> Iterator[Block]:
+    def blocks(self, options: ReadOptions, log: ReadLog) -> Iterator[Block]:
         batches = list(self._gathered() if self.span else rows.read(self.inputs, options, log))
         if not any(map(len, batches)):
             return
@@ -76,7 +77,11 @@ class TablePiece:
             "speaker": speakers,
             "text": table["text"],
             "acts": pa.array(map(split_acts, cells), ACT_NAMES).take(codes),
-            "state": table["state"],
+            "file": in_files(names, table["part"]),
+            **{
+                name: table[name]
+                for name in ("state", "acts_by_model", "state_by_model", "address")
+            },
         }
         starts = offsets(sizes)
         for first, end in _ranges(table["text"], order, starts):
@@ -103,7 +108,7 @@ class TablePiece:
 
 
 def scatter(
-    inputs: Sequence[Input], options: CorpusOptions, log: ReadLog, size: int, work: Location
+    inputs: Sequence[Input], options: ReadOptions, log: ReadLog, size: int, work: Location
 ) -> list[Span]:
     """Write the rows to the work folder in buckets that no dialog or thread straddles."""
     work.filesystem.create_dir(work.path)
@@ -175,7 +180,7 @@ def _ranges(text: pa.Array, order: Array, starts: Array) -> Iterator[tuple[int, 
     return itertools.pairwise([*firsts.tolist(), len(before)])
 
 
-def _speakers(table: pa.RecordBatch, options: CorpusOptions) -> pa.Array:
+def _speakers(table: pa.RecordBatch, options: ReadOptions) -> pa.Array:
     column = table["speaker"]
     if (is_deleted := pc.is_in(column, DELETED)).true_count:  # They may all be different people.
         accounts = pc.binary_join_element_wise(column, table["line"].cast(pa.string()), PERSON)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.tables import columns, mapping, sources
 from actwise.corpus.tables.cells import Cells
@@ -18,11 +18,11 @@ from actwise.corpus.where import Where
 from actwise.errors import UserError
 
 
-def read(inputs: Sequence[Input], options: CorpusOptions, log: ReadLog) -> Iterator[pa.RecordBatch]:
+def read(inputs: Sequence[Input], options: ReadOptions, log: ReadLog) -> Iterator[pa.RecordBatch]:
     """The rows of one file, or of the numbered parts of one table.
 
-    The columns are speaker, text, acts, state, learn, split, part and line; then either id and
-    parent, or dialog and those that give the order.
+    The columns are a message's own, and split, part and line; then either id and parent, or dialog
+    and those that give the order.
     """
     shapes: dict[tuple[str, ...], mapping.Mapping] = {}
     schema = None
@@ -41,7 +41,7 @@ class _FileReader:
         self,
         input: Input,
         part: int,
-        options: CorpusOptions,
+        options: ReadOptions,
         log: ReadLog,
         shapes: dict[tuple[str, ...], mapping.Mapping],
     ) -> None:
@@ -106,8 +106,11 @@ class _FileReader:
         cells = {
             "speaker": run.speakers(),
             "text": run.joined("text"),
-            "acts": run.joined("acts", "\n"),
+            "acts": (acts := run.joined("acts", "\n")),
             "state": run.joined("state"),
+            "acts_by_model": run.acts_by_model(acts),
+            "state_by_model": run.marked("state marks"),
+            "address": rows.addresses,
             "learn": pc.invert(pc.is_in(run.joined("weight"), pa.array(["0", "0.0"]))),
             "split": run.splits(),
             "part": pa.repeat(pa.scalar(self.part, pa.uint32()), len(rows.lines)),

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from actwise.corpus.block import RUN_MESSAGES
+from actwise.corpus.block import INDEX_BITS, RUN_MESSAGES
 from actwise.corpus.dialog import Malformed
 from actwise.corpus.formats import Origin
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.corpus.records import Piece
 from actwise.corpus.tables import delimited, nested, workbook
@@ -24,12 +24,13 @@ from actwise.corpus.tables.header import Rows, as_cell
 
 class _JsonRow(NamedTuple):
     line: int
+    address: int
     dialog: int
     inherited: nested.Fields
     fields: nested.Fields
 
 
-def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
+def read(input: Input, options: ReadOptions, log: ReadLog) -> Iterator[Rows]:
     if input.layout == "xlsx":
         return workbook.read(input.file, options.columns, log.faults)
     if input.layout == "delimited":
@@ -39,19 +40,20 @@ def read(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[Rows]:
     return _json_runs(input, _json_rows(input, options, log))
 
 
-def _json_rows(input: Input, options: CorpusOptions, log: ReadLog) -> Iterator[_JsonRow]:
+def _json_rows(input: Input, options: ReadOptions, log: ReadLog) -> Iterator[_JsonRow]:
     path, numbers = (input.messages_path or "").split("."), itertools.count()
 
     def rows_of(record: Any, origin: Origin) -> list[_JsonRow]:
         record = record if input.layout == "parquet" else msgspec.json.decode(record)
         if not isinstance(record, dict):
             raise Malformed("the record is not an object")
+        addresses = itertools.count(origin.record << INDEX_BITS)
         if not input.messages_path:
-            return [_JsonRow(origin.line, 0, {}, nested.flattened(record))]
+            return [_JsonRow(origin.line, next(addresses), 0, {}, nested.flattened(record))]
         if path[0] != nested.EVERY_KEY and path[0] not in record:
             raise KeyError(path[0])
         return [
-            _JsonRow(origin.line, number, inherited, message)
+            _JsonRow(origin.line, next(addresses), number, inherited, message)
             for (inherited, messages), number in zip(nested.message_lists(record, path), numbers)
             for message in messages
         ]
@@ -83,6 +85,7 @@ def _json_run(input: Input, run: list[_JsonRow]) -> Rows:
         dialogs=dialogs if input.messages_path else None,
         inherited=inherited,
         may_gain_columns=True,
+        json_addresses=np.array([row.address for row in run]),
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from actwise.corpus import limits
 from actwise.corpus.block import Array, flags
 from actwise.corpus.dialog import Faults
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import PRIVATE_NOTE, Role, Speakers
 from actwise.corpus.turns import DELETED
 
@@ -21,7 +21,7 @@ _ROLE_SHARE = 0.1
 """If fewer of a tree's messages are by `user`, `bot` and the like, those are just account names."""
 
 
-def without_chance_roles(authors: pa.Array, options: CorpusOptions) -> pa.Array:
+def without_chance_roles(authors: pa.Array, options: ReadOptions) -> pa.Array:
     roles = Speakers(authors, options).roles
     is_usual = ~np.isin(roles, [Role.UNKNOWN, Role.NAMED_ASSISTANT, Role.NAMED_USER])
     if is_usual.mean() >= _ROLE_SHARE:

@@ -6,13 +6,14 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from actwise.corpus import limits
 from actwise.corpus.dialog import Faults
 from actwise.corpus.files import File
 from actwise.corpus.options import Columns
 from actwise.corpus.tables import columns
-from actwise.corpus.tables.header import Header, Rows, as_cell
+from actwise.corpus.tables.header import Header, Row, Rows, as_cell
 from actwise.errors import UserError
 
 _FILLED_CELL = re.compile(
@@ -20,8 +21,21 @@ _FILLED_CELL = re.compile(
 )
 
 
+class Table(NamedTuple):
+    title: str
+    sheet: int
+    """Its number among the sheets that are tables, from 1."""
+    header: Header
+    rows: Iterator[Row]
+
+
 def read(file: File, given: Columns, faults: Faults) -> Iterator[Rows]:
-    tables, top = 0, []
+    for table in tables(file, given):
+        yield from table.header.runs(table.rows, faults, table.sheet)
+
+
+def tables(file: File, given: Columns) -> Iterator[Table]:
+    count, top = 0, []
     for title, rows in _sheets(file):
         top += rows[: columns.HEADER_ROWS]
         name, numbered = f"{file.name}, {title}", enumerate(rows, 1)
@@ -31,9 +45,9 @@ def read(file: File, given: Columns, faults: Faults) -> Iterator[Rows]:
             header = Header.find(numbered, name, given)
         else:
             continue
-        tables += 1
-        yield from header.runs(numbered, faults, sheet=tables)
-    if not tables:
+        count += 1
+        yield Table(title, count, header, numbered)
+    if not count:
         raise UserError(f"{file.name}: {columns.explain(top, given)}.")
 
 

@@ -12,7 +12,7 @@ from actwise.corpus import checks, turns
 from actwise.corpus.block import Block
 from actwise.corpus.files import File
 from actwise.corpus.log import ReadLog
-from actwise.corpus.options import CorpusOptions
+from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import recognise
 from actwise.corpus.records import Piece
 from actwise.corpus.speakers import ASSISTANT, PEER
@@ -30,18 +30,19 @@ _BUCKETS = [1, 2, 4]
 _NO_DOMAIN = ""
 
 
-class _Said(NamedTuple):
+class Said(NamedTuple):
     side: int
     text: str
-    acts: list[str]
     learn: bool
-    state: State | None
+    number: int
+    acts: Sequence[str] = ()
+    state: State | None = None
 
 
 def read(
     files: Sequence[File],
     entity_files: Sequence[File],
-    options: CorpusOptions,
+    options: ReadOptions,
     known: Mapping[str, Any] | None = None,
 ) -> tuple[list[TaskDialog], Domain]:
     dialogs = read_dialogs(files, options)
@@ -61,17 +62,20 @@ def conform(dialogs: Sequence[TaskDialog], domain: Domain) -> None:
 
 
 def _domain(
-    dialogs: Sequence[TaskDialog], entity_files: Sequence[File], options: CorpusOptions
+    dialogs: Sequence[TaskDialog], entity_files: Sequence[File], options: ReadOptions
 ) -> Domain:
     slots = _slots(dialogs)
     entities = read_entities(entity_files, slots, options.encoding)
     if _NO_DOMAIN in slots:
-        if len(slots) > 1 or len(entities) > 1:
+        # `label` names the domain even where there is only one.
+        peoples = _slots([dialog for dialog in dialogs if not dialog.is_model_labeled])
+        names = (slots.keys() | entities.keys()) - {_NO_DOMAIN}
+        if len(peoples) > 1 or len(names) > 1:
             raise UserError(
                 "With several domains, every state must name its own, as in "
                 '{"hotel": {"area": "north"}} or hotel.area=north.'
             )
-        _name_domain(dialogs, next(iter(entities), "main"))
+        _name_domain(dialogs, next(iter(names), "main"))
         slots = _slots(dialogs)
     domain = Domain("own", slots, entities, dict.fromkeys(entities, _BUCKETS))
     for table in entities.values():
@@ -82,7 +86,7 @@ def _domain(
     return domain
 
 
-def read_dialogs(files: Sequence[File], options: CorpusOptions) -> list[TaskDialog]:
+def read_dialogs(files: Sequence[File], options: ReadOptions) -> list[TaskDialog]:
     """Their replies are not delexicalised yet."""
     log = ReadLog(options.allow_errors)
     found: dict[str, TaskDialog] = {}
@@ -120,21 +124,27 @@ def _slots(dialogs: Sequence[TaskDialog]) -> dict[str, list[str]]:
     return {domain: sorted(slots[domain]) for domain in sorted(slots)}
 
 
-def _dialogs(block: Block, options: CorpusOptions, log: ReadLog) -> Iterator[TaskDialog]:
-    messages = iter(block.messages.select(["side", "text", "acts", "learn", "state"]).to_pylist())
+def _dialogs(block: Block, options: ReadOptions, log: ReadLog) -> Iterator[TaskDialog]:
+    """A model's acts are read only beside a model's states, which are never held out."""
+    wanted = ["side", "text", "acts", "learn", "state", "acts_by_model", "state_by_model"]
+    messages = iter(block.messages.select(wanted).to_pylist())
     for at, (dialog, size) in enumerate(zip(block.dialogs.to_pylist(), block.sizes.tolist())):
-        said = []
-        for message in itertools.islice(messages, size):
+        own, said = list(itertools.islice(messages, size)), []
+        by_model = any(message["state"] and message["state_by_model"] for message in own)
+        for number, message in enumerate(own):
             try:
                 state = parse_state(message["state"], options.mask_contacts)
             except ValueError as error:
                 log.faults.add(f"{block.place(at)}: {error}")
                 continue
-            acts = [name.strip().lower() for name in message["acts"] or () if name]
-            said.append(_Said(message["side"], message["text"], acts, message["learn"], state))
-        if exchanges := _exchanges(said):
+            names = message["acts"] if by_model or not message["acts_by_model"] else ()
+            acts = [name.strip().lower() for name in names or () if name]
+            said.append(
+                Said(message["side"], message["text"], message["learn"], number, acts, state)
+            )
+        if exchanges := list(exchanges_of(said).values()):
             name = dialog["id"] or str(dialog["line"])
-            yield TaskDialog(name, exchanges, SPLITS[dialog["split"]])
+            yield TaskDialog(name, exchanges, SPLITS[dialog["split"]], is_model_labeled=by_model)
 
 
 def _masked(text: str) -> str:
@@ -145,14 +155,15 @@ def _unique(name: str, taken: Mapping[str, TaskDialog]) -> str:
     return f"{name}:{len(taken)}" if name in taken else name
 
 
-def _exchanges(said: Sequence[_Said]) -> list[Exchange]:
-    """In a dialog with any state, a turn without one keeps the state of the turn before.
+def exchanges_of(said: Sequence[Said]) -> dict[int, Exchange]:
+    """By the number of each reply's last message.
 
+    In a dialog with any state, a turn without one keeps the state of the turn before.
     Every exchange's reply is learnt, so a reply with weight 0 is left out.
     """
     kept = [m for m in said if m.side != PEER and (m.learn or m.side != ASSISTANT)]
     state: State | None = {} if any(message.state is not None for message in kept) else None
-    exchanges, user = [], ""
+    exchanges, user = {}, ""
     for side, group in itertools.groupby(kept, lambda message: message.side):
         run = list(group)
         text = " ".join(message.text for message in run)
@@ -160,6 +171,8 @@ def _exchanges(said: Sequence[_Said]) -> list[Exchange]:
         if side == ASSISTANT and user:
             labels = list(dict.fromkeys(act for message in run for act in message.acts))
             acts = [Act("", as_name(label), []) for label in labels if as_name(label)]
-            exchanges.append(Exchange(tidy(user), text, state, acts, labels, said=(user, text)))
+            exchanges[run[-1].number] = Exchange(
+                tidy(user), text, state, acts, labels, said=(user, text)
+            )
         user = text
     return exchanges

@@ -1,0 +1,46 @@
+"""A task model's states for the dialogs of a part that have none from a person."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from actwise.corpus.text.spelling import State
+from actwise.labeling.models import Labeler
+from actwise.model.devices import best_device
+from actwise.recipes.conducting import infer
+from actwise.recipes.stored import load_model
+from actwise.recipes.supervised import Supervised
+from actwise.storage import Location
+from actwise.tasks.dialogs import TaskDialog
+from actwise.tasks.readers.own import Said, conform, exchanges_of
+
+
+def inferred_states(
+    messages: pa.RecordBatch, labeler: Labeler, with_acts: bool
+) -> Iterator[tuple[int, State, list[str]]]:
+    """The row of each reply's last message, the state there, and the model's acts."""
+    model = _loaded(labeler.folder, labeler.stamp)
+    columns = (messages[name].to_pylist() for name in ("dialog", "side", "text", "learn", "state"))
+    dialogs, rows = [], []
+    for _, group in itertools.groupby(enumerate(zip(*columns)), lambda entry: entry[1][0]):
+        entries = list(group)
+        if not any(state for _, (*_, state) in entries):
+            said = [Said(side, text, learn, row) for row, (_, side, text, learn, _) in entries]
+            exchanges = exchanges_of(said)
+            dialogs.append(TaskDialog("", list(exchanges.values())))
+            rows += list(exchanges)
+    conform(dialogs, model.codec.domain)
+    for row, exchange in zip(rows, itertools.chain(*infer(model, dialogs, with_acts))):
+        yield row, exchange.state or {}, list(dict.fromkeys(act.name for act in exchange.acts))
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(folder: Location, stamp: str) -> Supervised:
+    """A worker keeps its model from job to job."""
+    model = load_model(folder).to(best_device())
+    assert isinstance(model, Supervised)
+    return model

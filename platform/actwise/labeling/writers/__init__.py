@@ -1,0 +1,1 @@
+"""Writes each kind of input again, whole and in order, with labels added."""

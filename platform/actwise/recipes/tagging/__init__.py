@@ -1,1 +1,0 @@
-"""The tagger, which names the acts of turns that it has read."""
