@@ -76,11 +76,15 @@ def records(path):
     return list(map(json.loads, Path(path).read_text().splitlines()))
 
 
+def side_of(said):
+    return said["role"] if said["role"] in ("user", "assistant") else "peers"
+
+
 def f1_by_role(found, test):
     tallies = {}
     for ours, true in zip(itertools.chain(*found), itertools.chain(*test)):
         if true["acts"]:
-            tally = tallies.setdefault(true["role"], [0, 0])
+            tally = tallies.setdefault(side_of(true), [0, 0])
             tally[0] += 2 * len(set(ours["acts"]) & set(true["acts"]))
             tally[1] += len(ours["acts"]) + len(true["acts"])
     return {role: round(hits / claims, 4) for role, (hits, claims) in sorted(tallies.items())}
@@ -120,8 +124,11 @@ def accuracy(folder, train, test, flags):
     found = {"actwise": scores(folder, train, labeled, test)}
     found["seconds"] = round(time.perf_counter() - began, 1)
     if flags.yardstick:
-        truth = write(folder / "test.jsonl", test, range(len(test)))
-        began, words = time.perf_counter(), [flags.yardstick, folder / "train.jsonl", truth]
+        # It has a classifier for each role, so peers must share one.
+        known, scored = ([[s | {"role": side_of(s)} for s in d] for d in x] for x in (train, test))
+        words = [flags.yardstick, write(folder / "known.jsonl", known, labeled)]
+        words.append(write(folder / "test.jsonl", scored, range(len(test))))
+        began = time.perf_counter()
         theirs = json.loads(subprocess.check_output([sys.executable, *words]))
         found["yardstick"] = {role: round(each["best"], 4) for role, each in theirs.items()}
         found["yardstick_seconds"] = round(time.perf_counter() - began, 1)

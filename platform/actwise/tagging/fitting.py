@@ -5,19 +5,17 @@
 3. Its tags of all utterances are regressed on their words, and on their neighbours' tags. These
    two views average out its mistakes, and the next pass reads both.
 
-Each regression is also fitted without each quarter of the labels. The predictions for the quarters
-left out calibrate the probabilities, and show which labels are doubtful.
+Steps 2 and 3 are repeated without each quarter of the labelled dialogs. The predictions for the
+quarters left out calibrate the probabilities, score the tagger, and show which labels are doubtful.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from actwise.shards.turn import Ints
 from actwise.tagging.ngrams import Sparse, Vocabulary
 from actwise.tagging.regression import logistic, ridge
 from actwise.tagging.roles import role_basis, topic_basis
@@ -51,30 +49,18 @@ def fit_tagger(utterances: Utterances, labels: Floats) -> Tagger:
     centre = topics.mean(0) @ to_roles
     roles = unit_rows(topics @ to_roles - centre)
 
-    # A side without labels borrows the other's classifier.
-    labeled_sides = np.unique(utterances.sides[is_labeled]).tolist()
-    sources = [side if side in labeled_sides else labeled_sides[0] for side in (0, 1)]
-    members = [np.flatnonzero(utterances.sides == side) for side in (0, 1)]
-    sides = {
-        side: _Side(words[rows], topics[rows], labels[rows], utterances.dialogs[rows], to_topics)
-        for side, rows in enumerate(members)
-        if side in labeled_sides
-    }
-    passes, tags, logits = [], np.zeros_like(labels), np.empty_like(labels)
-    for _ in range(_PASSES):
-        context = context_features(utterances, roles, tags)
-        fits = {at: side.fit(context[members[at]], tags[members[at]]) for at, side in sides.items()}
-        passes.append([fits[source] for source in sources])
-        for rows, fit in zip(members, passes[-1]):
-            logits[rows] = words[rows] @ fit.on_words + context[rows] @ fit.on_context
-        for at, fit in fits.items():  # A label must not come back to itself through the tags.
-            logits[members[at][sides[at].labeled]] = fit.held_out
-        tags = unit_rows(sigmoid(logits))
+    sides = [_Side(utterances.sides == side, words, topics, to_topics) for side in (0, 1)]
+    held_out = np.zeros_like(labels)
+    for is_left_out in _folds(utterances, is_labeled):
+        _, logits = _fit_passes(utterances, sides, roles, labels * ~is_left_out[:, None])
+        held_out[is_left_out] = logits[is_left_out]
+    passes, _ = _fit_passes(utterances, sides, roles, labels)
 
-    slopes, biases = map(np.stack, zip(*(sides[at].calibration(fits[at]) for at in sources)))
-    held_out = calibrated(logits[is_labeled], slopes, biases, utterances.sides[is_labeled])
+    labeled_rows = [side.rows[is_labeled[side.rows]] for side in _teachers(sides, labels)]
+    calibrations = (_calibration(held_out[rows], labels[rows]) for rows in labeled_rows)
+    slopes, biases = map(np.stack, zip(*calibrations))
     keys = utterances.keys()[is_labeled]
-    order = np.argsort(keys, kind="stable")
+    order = np.flatnonzero(is_labeled)[np.argsort(keys, kind="stable")]
     return Tagger(
         *vocabulary,
         role_projection=to_topics @ to_roles,
@@ -83,78 +69,91 @@ def fit_tagger(utterances: Utterances, labels: Floats) -> Tagger:
         context_weights=np.array([[fit.on_context for fit in fits] for fits in passes]),
         calibration_slopes=slopes,
         calibration_biases=biases,
-        labeled_keys=keys[order],
-        held_out=held_out[order],
+        labeled_keys=np.sort(keys),
+        held_out=calibrated(held_out[order], slopes, biases, utterances.sides[order]),
     )
 
 
-class _Fit(NamedTuple):
+class _Classifier(NamedTuple):
     on_words: Floats
     on_context: Floats
-    held_out: Floats
-    """[labelled utterances, acts]: each one's logits from the fit without its fold."""
 
 
-@dataclass
 class _Side:
     """The utterances of one side."""
 
-    words: Sparse
-    topics: Floats
-    labels: Floats
-    dialogs: Ints
-    to_topics: Floats
+    def __init__(self, is_own: Any, words: Sparse, topics: Floats, to_topics: Floats) -> None:
+        self.rows, self.to_topics = np.flatnonzero(is_own), to_topics
+        self.words, self.topics = words[self.rows], topics[self.rows]
+        self.ridge_on_topics = ridge(self.topics, _WORD_VIEW_L2)
 
-    def __post_init__(self) -> None:
-        self.labeled = np.flatnonzero(self.labels.any(1))
-        self.acts = np.flatnonzero(self.labels.any(0))
-        distinct, numbers = np.unique(self.dialogs[self.labeled], return_inverse=True)
-        self.folds = (numbers if len(distinct) >= _FOLDS else np.arange(len(numbers))) % _FOLDS
-
-    def fit(self, context: Floats, tags: Floats) -> _Fit:
-        """`tags` are the last pass's."""
-        acts, rows = self.labels.shape[1], self.labeled
-        role_features = context.shape[1] - 2 * acts - 1
-        word_view = _VIEW_SCALE * ridge(self.topics, tags, _WORD_VIEW_L2)
-        neighbour_view = _VIEW_SCALE * ridge(context[:, role_features:-1], tags, _NEIGHBOUR_VIEW_L2)
+    def fit(self, context: Floats, tags: Floats, labels: Floats) -> _Classifier:
+        """The arguments cover all utterances. `tags` are the last pass's."""
+        acts, labeled = labels.shape[1], np.flatnonzero(labels[self.rows].any(1))
+        role_features, tags = context.shape[1] - 2 * acts - 1, tags[self.rows]
+        word_view = _VIEW_SCALE * self.ridge_on_topics(tags)
+        tags_around = context[self.rows, role_features:-1]
+        neighbour_view = _VIEW_SCALE * ridge(tags_around, _NEIGHBOUR_VIEW_L2)(tags)
         scales = np.repeat([_ROLE_SCALE, _NEIGHBOUR_SCALE, _NEIGHBOUR_SCALE], role_features // 3)
         # From the context to the features that the regression sees.
         mixing = scipy.linalg.block_diag(np.diag(scales), neighbour_view, _BIAS_SCALE)
         mixing = mixing.astype(np.float32)
-        used = np.unique(self.words[rows].indices)
-        sparse = self.words[rows][:, used]
-        dense = np.concatenate([self.topics[rows] @ word_view, context[rows] @ mixing], 1)
-
-        def solve(wanted: Ints) -> list[Floats]:
-            return _balanced([sparse[wanted], dense[wanted]], self.labels[rows[wanted]], self.acts)
-
-        held_out = np.zeros((len(rows), acts), np.float32)
-        for fold in np.unique(self.folds) if len(rows) > 1 else ():
-            on_sparse, on_dense = solve(np.flatnonzero(self.folds != fold))
-            left_out = np.flatnonzero(self.folds == fold)
-            held_out[left_out] = sparse[left_out] @ on_sparse + dense[left_out] @ on_dense
-        on_sparse, on_dense = solve(np.arange(len(rows)))
+        words, rows = self.words[labeled], self.rows[labeled]
+        used = np.unique(words.indices)
+        dense = np.concatenate([self.topics[labeled] @ word_view, context[rows] @ mixing], 1)
+        on_sparse, on_dense = _balanced([words[:, used], dense], labels[rows])
         on_words = self.to_topics @ (word_view @ on_dense[:acts])
         on_words[used] += on_sparse
         on_context = mixing @ on_dense[acts:]
-        is_absent = ~self.labels.any(0)
-        on_context[-1, is_absent] = held_out[:, is_absent] = NEVER
-        return _Fit(on_words, on_context, held_out)
+        on_context[-1, ~labels[rows].any(0)] = NEVER
+        return _Classifier(on_words, on_context)
 
-    def calibration(self, fit: _Fit) -> tuple[Floats, Floats]:
-        """Slopes, and a bias that undoes what balancing gave the rare acts.
 
-        With few labels it stays near the identity.
-        """
-        labels = self.labels[self.labeled]
-        rarity = np.log(_positive_weights(labels))
-        of_acts = np.stack([rarity, np.ones_like(rarity)], -1)
-        features = np.dstack([with_rivals(fit.held_out), np.tile(of_acts, (len(labels), 1, 1))])
-        features, truth = features[:, self.acts].reshape(-1, 4), labels[:, self.acts].reshape(-1, 1)
-        (change,) = logistic([features], truth, 1.0, _CALIBRATION_L2, offset=features[:, :1])
-        own, rival, by_rarity, constant = change[:, 0]
-        slopes = np.array([max(1 + own, 0.25), min(rival, 0)], np.float32)
-        return slopes, min(by_rarity, 0) * rarity + constant
+def _fit_passes(
+    utterances: Utterances, sides: list[_Side], roles: Floats, labels: Floats
+) -> tuple[list[list[_Classifier]], Floats]:
+    """Each pass's classifier for each side, and the last pass's logits."""
+    passes, tags, logits = [], np.zeros_like(labels), np.empty_like(labels)
+    teachers, is_labeled = _teachers(sides, labels), labels.any(1, keepdims=True)
+    for _ in range(_PASSES):
+        context = context_features(utterances, roles, tags)
+        fits = {teacher: teacher.fit(context, tags, labels) for teacher in dict.fromkeys(teachers)}
+        passes.append([fits[teacher] for teacher in teachers])
+        for side, fit in zip(sides, passes[-1]):
+            logits[side.rows] = side.words @ fit.on_words + context[side.rows] @ fit.on_context
+        tags = unit_rows(np.where(is_labeled, labels, sigmoid(logits)))
+    return passes, logits
+
+
+def _teachers(sides: list[_Side], labels: Floats) -> list[_Side]:
+    """Whose labels each side learns from: its own, or the other's if it has none."""
+    return [own if labels[own.rows].any() else other for own, other in (sides, sides[::-1])]
+
+
+def _folds(utterances: Utterances, is_labeled: Any) -> list[Any]:
+    """Masks of the labelled utterances: by dialog, unless there are too few dialogs."""
+    dialogs, numbers = np.unique(utterances.dialogs[is_labeled], return_inverse=True)
+    if len(numbers) < 2:
+        return []
+    folds = np.full(len(utterances), -1)
+    folds[is_labeled] = (numbers if len(dialogs) >= _FOLDS else np.arange(len(numbers))) % _FOLDS
+    return [folds == fold for fold in range(folds.max() + 1)]
+
+
+def _calibration(logits: Floats, labels: Floats) -> tuple[Floats, Floats]:
+    """Slopes, and a bias that undoes what balancing gave the rare acts.
+
+    With few labels it stays near the identity.
+    """
+    rarity = np.log(_positive_weights(labels))
+    of_acts = np.stack([rarity, np.ones_like(rarity)], -1)
+    features = np.dstack([with_rivals(logits), np.tile(of_acts, (len(labels), 1, 1))])
+    was_learnt = logits > NEVER / 2
+    features, truth = features[was_learnt], labels[was_learnt][:, None]
+    (change,) = logistic([features], truth, 1.0, _CALIBRATION_L2, offset=features[:, :1])
+    own, rival, by_rarity, constant = change[:, 0]
+    slopes = np.array([max(1 + own, 0.25), min(rival, 0)], np.float32)
+    return slopes, min(by_rarity, 0) * rarity + constant
 
 
 def _positive_weights(labels: Floats) -> Floats:
@@ -163,9 +162,10 @@ def _positive_weights(labels: Floats) -> Floats:
     return weights
 
 
-def _balanced(features: list[Floats], labels: Floats, acts: Ints) -> list[Floats]:
-    """A regression for each of `acts`, in which its positives weigh as much as its negatives."""
-    targets = labels[:, acts]
+def _balanced(features: list[Floats], labels: Floats) -> list[Floats]:
+    """A regression for each act that occurs, in which its positives weigh as much as the rest."""
+    occurs = labels.any(0)
+    targets = labels[:, occurs]
     importance = np.where(targets > 0, _positive_weights(targets), np.float32(1))
-    selection = np.eye(labels.shape[1], dtype=np.float32)[acts]
-    return [weights @ selection for weights in logistic(features, targets, importance, _L2)]
+    to_all_acts = np.eye(labels.shape[1], dtype=np.float32)[occurs]
+    return [weights @ to_all_acts for weights in logistic(features, targets, importance, _L2)]

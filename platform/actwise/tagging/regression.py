@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ _LARGEST_LOGIT_CHANGE = 8.0
 _TINY = 1e-20
 
 
-def ridge(x: Floats, y: Floats, l2: float) -> Floats:
-    return np.linalg.solve(x.T @ x + l2 * np.eye(x.shape[1], dtype=x.dtype), x.T @ y)
+def ridge(x: Floats, l2: float) -> Callable[[Floats], Floats]:
+    """From targets to their weights on `x`."""
+    inverse = np.linalg.inv(x.T @ x + l2 * np.eye(x.shape[1], dtype=x.dtype))
+    return lambda targets: inverse @ (x.T @ targets)
 
 
 def logistic(
@@ -40,7 +43,7 @@ def logistic(
         change = sum(block @ part for block, part in zip(features, parts))
         variances = importance * probabilities * (1 - probabilities)
         curvature = _dot(variances * change, change) + l2 * _dot(direction, direction)
-        longest = _LARGEST_LOGIT_CHANGE / (np.abs(change).max(0) + _TINY)
+        longest = _LARGEST_LOGIT_CHANGE / (np.abs(change).max(0, initial=0) + _TINY)
         step = (-_dot(gradient, direction) / curvature).clip(-longest, longest)
         weights += step * direction
         logits += step * change
