@@ -50,6 +50,7 @@ COMMON = {
     "precision": "fp32",
     "valid_examples": 4,
 }
+CURVE = ("loss", "grad_norm", "valid/loss", "valid/token_nll")
 DIALOG = {
     "messages": ["i need a taxi", "which day ?", "for friday please"],
     "persona": ["i need a bus"],
@@ -121,6 +122,26 @@ def resumed_on_two(cluster, root, settings):
 
         trainer(work, prepared[0], Placement(2, 1, gpu=False), restarts=0).fit()
     return root
+
+
+@pytest.mark.parametrize("case", [*CASES, "galaxy-dialog"])
+def test_the_loss_curve_is_the_stored_one(alone, root, settings, case):
+    """After a deliberate change of the numerics, delete the case's file to record it again."""
+    if case in CASES:
+        run = alone(case)
+    else:
+        longer = {"layout": "dialog", "steps": 20, "dropout": 0.1, "labeled_ratio": 0.5}
+        jobs.train_here(run := root / case, settings("galaxy"), longer)
+    curve = [
+        {name: round(value, 6) for name, value in row.items() if name.startswith(CURVE) and value}
+        for row in jobs.rows(run)
+    ]
+    file = Path(__file__).with_name("curves") / f"{case}.jsonl"
+    if not file.exists():
+        file.write_text("".join(json.dumps(row) + "\n" for row in curve))
+        pytest.fail(f"{file.name} was missing, and is now recorded.")
+    stored = map(json.loads, file.read_text().splitlines())
+    assert curve == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in stored]
 
 
 @every_recipe
