@@ -85,8 +85,8 @@ def f1_by_role(found, test):
     for ours, true in zip(itertools.chain(*found), itertools.chain(*test)):
         if true["acts"]:
             tally = tallies.setdefault(side_of(true), [0, 0])
-            tally[0] += 2 * len(set(ours["acts"]) & set(true["acts"]))
-            tally[1] += len(ours["acts"]) + len(true["acts"])
+            tally[0] += 2 * len(set(ours.get("acts", ())) & set(true["acts"]))
+            tally[1] += len(ours.get("acts", ())) + len(true["acts"])
     return {role: round(hits / claims, 4) for role, (hits, claims) in sorted(tallies.items())}
 
 

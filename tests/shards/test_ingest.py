@@ -32,7 +32,7 @@ def attempts(monkeypatch):
     """Runs jobs one by one in this process, and lists their folders."""
     folders = []
 
-    def one_by_one(runner, waiting):
+    def one_by_one(runner, waiting, wants_gpu):
         for job, folder in waiting:
             folders.append(folder)
             yield jobs._attempt(job, folder)
