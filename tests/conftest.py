@@ -1,5 +1,7 @@
 import contextlib
 import os
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +82,21 @@ def shop_run(tmp_path_factory, shop):
     learning = {"steps": 150, "valid_every": 150, "batch": 16, "lr": 2e-3, "dropout": 0}
     jobs.train_here(run, shop, learning, {"precision": "fp32"})
     return run
+
+
+@pytest.fixture
+def example_installed(tmp_path, monkeypatch):
+    """As `pip install docs/example` would leave it. Returns the folders to import from."""
+    example = Path(__file__).parents[1] / "docs/example"
+    groups = tomllib.loads((example / "pyproject.toml").read_text())["project"]["entry-points"]
+    (info := tmp_path / "site/calm-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: calm\nVersion: 1\n")
+    lines = [
+        line
+        for group, entries in groups.items()
+        for line in (f"[{group}]", *(f"{name} = {where}" for name, where in entries.items()))
+    ]
+    (info / "entry_points.txt").write_text("\n".join(lines))
+    for path in (info.parent, example):
+        monkeypatch.syspath_prepend(path)
+    return f"{info.parent}:{example}"

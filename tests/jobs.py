@@ -17,6 +17,7 @@ from unittest import mock
 import psutil
 import pytest
 
+from actwise.engine.job import Supervisor
 from tests import shop
 
 THINGS = ["train", "hotel", "taxi", "table", "ticket", "room", "bus", "flight"]
@@ -85,22 +86,14 @@ def write_gpt2(folder, corpora):
     return str(folder)
 
 
-class Listener:
+class Listener(Supervisor):
     """A supervisor for a loop that runs without a driver. It can ask for a stop after a step."""
-
-    restarts = 0
 
     def __init__(self, stop_after=None):
         self.said, self.steps, self.stop_after = [], 0, stop_after
 
     def say(self, text):
         self.said.append(text)
-
-    def alive(self):
-        pass
-
-    def saved(self):
-        pass
 
     def stop_requested(self):
         self.steps += 1
@@ -112,7 +105,7 @@ def prepared(out, *settings):
     from actwise.lease import lease
     from actwise.storage import Location
     from actwise.training.config import FinetuneConfig, PretrainConfig
-    from actwise.training.preparation import prepare, stage_backbone
+    from actwise.training.preparation.job import prepare, stage_backbone
     from actwise.training.pretrain import recorded
     from actwise.training.watcher import Watcher
 
@@ -127,11 +120,11 @@ def prepared(out, *settings):
 
 def train_here(out, *settings, listener=None):
     """The real loop and DeepSpeed, on one rank in this process."""
-    from actwise.training.group import join_group
-    from actwise.training.loop import train
+    from actwise.engine.loop import train
+    from actwise.engine.process_group import join_process_group
 
     with prepared(out, *settings) as job:
-        return train(job, join_group(), listener or Listener())
+        return train(job, join_process_group(), listener or Listener())
 
 
 def shards_of(job):
@@ -142,7 +135,7 @@ def shards_of(job):
 
 def poisoned_by(labels):
     """Make the gradient of each micro-batch that has a labelled example NaN."""
-    from actwise.recipes.galaxy import Galaxy
+    from actwise.recipes.galaxy.recipe import Galaxy
 
     sums = Galaxy.sums
 

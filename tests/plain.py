@@ -72,7 +72,7 @@ def encode(stack, sequences):
 
     inputs = [torch.stack([embed(*row) for row in rows]) for rows, *_ in sequences]
     x = stack.norm(pad_sequence(inputs, batch_first=True))
-    batch, longest, heads = len(x), x.shape[1], stack.shape.heads
+    batch, longest, heads = len(x), x.shape[1], stack.config.num_heads
     bias = torch.zeros(batch, heads, longest, longest, device=x.device)
     for index, (rows, seen, *_) in enumerate(sequences):
         size = len(rows)
@@ -91,12 +91,12 @@ def encode(stack, sequences):
     return x
 
 
-def losses(model, excerpts):
+def losses(model, examples):
     """The mean of each loss without dropout, where the two views agree and KL is 0."""
     spec = model.spec
     build = turn_sequence if spec.layout == "turn" else dialog_sequence
     tokens, acts, selections = [], [], []
-    for turns, replies, negatives, *_ in excerpts:
+    for turns, replies, negatives, *_ in examples:
         for at in replies:
             true = turns[at].tokens
             sequences = [build(turns, at, true, spec, False)]

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from actwise.batches.layouts import Excerpt
-from actwise.model.spec import ModelSpec, Shape
-from actwise.recipes.galaxy import Galaxy
-from actwise.recipes.scoring import add_up
-from actwise.recipes.step import Compute, Method
+from actwise.batches.layouts import Example
+from actwise.evaluation.held_out import sum_dicts
+from actwise.model.compute import Compute
+from actwise.model.spec import BackboneConfig, ModelSpec
+from actwise.recipes.collator import Collator
+from actwise.recipes.galaxy.recipe import Galaxy
+from actwise.recipes.step import Method
 from actwise.shards import format as shard_format
 from actwise.shards.reading import Shards
 from actwise.shards.turn import Turn
@@ -22,10 +24,17 @@ VOCABULARY = 96
 
 def model(layout, weights=None, dropout=0.0, layers=2, family="bert", outputs=None, **choices):
     torch.manual_seed(0)
-    shape = Shape(VOCABULARY, width=32, layers=layers, heads=2, hidden=48, family=family)
+    shape = BackboneConfig(
+        VOCABULARY,
+        hidden_size=32,
+        num_layers=layers,
+        num_heads=2,
+        intermediate_size=48,
+        family=family,
+    )
     built = Galaxy(
-        ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy", outputs=outputs),
-        Method(weights or {}, dropout, **choices),
+        ModelSpec("galaxy", layout, shape, ACTS, 1, 2, "toy", options=choices, outputs=outputs),
+        Method(weights or {}, dropout),
     )
     with torch.no_grad():
         for weight in built.parameters():
@@ -47,38 +56,38 @@ def dialog(rng, turns, longest=12, labeled=0.6, peers=False):
     return [turn(at) for at in range(turns)]
 
 
-def excerpt(rng, turns, skip=0):
+def example(rng, turns, skip=0):
     replies = [at for at, turn in enumerate(turns) if turn.is_reply][skip:]
-    return Excerpt(turns, replies, {at: words(rng, 60) for at in replies if rng.random() < 0.9})
+    return Example(turns, replies, {at: words(rng, 60) for at in replies if rng.random() < 0.9})
 
 
-def excerpts(seed=0):
+def examples(seed=0):
     """Short and long dialogs, so that every limit on turns, tokens and windows is reached."""
     rng = np.random.default_rng(seed)
     return [
-        excerpt(rng, dialog(rng, 2)),
-        excerpt(rng, dialog(rng, 7, peers=True)),
-        excerpt(rng, dialog(rng, 40, longest=3), skip=14),
-        excerpt(rng, dialog(rng, 16, longest=70), skip=4),
+        example(rng, dialog(rng, 2)),
+        example(rng, dialog(rng, 7, peers=True)),
+        example(rng, dialog(rng, 40, longest=3), skip=14),
+        example(rng, dialog(rng, 16, longest=70), skip=4),
     ]
 
 
 def packed_losses(recipe, chosen, compute=None):
     """Each loss's mean through the packed step, which leaves its gradient on the weights."""
     compute = compute or Compute()
-    batches = recipe.micro_batches(chosen, compute)
+    batches = Collator(recipe, compute).micro_batches(chosen)
     counts = Counter()
     for batch in batches:
         counts.update(batch.counts)
     parts = [recipe(batch, compute.precision) for batch in batches]
     for sums in parts:
         recipe.objective(sums, counts).backward()
-    return {name: total / counts[name] for name, total in add_up(parts).items() if counts[name]}
+    return {name: total / counts[name] for name, total in sum_dicts(parts).items() if counts[name]}
 
 
 def states(recipe, chosen):
     """The read rows' final states, from one micro-batch."""
-    (batch,) = recipe.micro_batches(chosen, Compute(micro_tokens=10**6))
+    (batch,) = Collator(recipe, Compute(micro_tokens=10**6)).micro_batches(chosen)
     return recipe.stack(batch.pack)
 
 

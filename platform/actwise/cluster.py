@@ -8,13 +8,22 @@ import os
 import secrets
 import sys
 from collections.abc import Iterator
-from unittest import mock
+
+_PRIVATE_CLUSTER = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Every Ray port on loopback.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # At Ray's 15, any busy program starves one thread of a step, and the others wait for it.
+    "RAY_worker_niceness": "0",
+    "RAY_enable_metrics_collection": "0",  # Nothing can scrape them, and they take CPU time.
+}
 
 
 @contextlib.contextmanager
 def connected(cpus: int | None = None) -> Iterator[None]:
     """Re-entrant. `cpus` limits a private cluster, and has no effect on an existing one."""
     import ray
+
+    from actwise import ray_internals
 
     if ray.is_initialized():
         yield
@@ -27,10 +36,14 @@ def connected(cpus: int | None = None) -> Iterator[None]:
         }
         if address := _cluster_address():
             if address.startswith("127.0.0.1:"):
-                stack.enter_context(_on_loopback())
+                stack.enter_context(ray_internals.on_loopback())
             ray.init(address, **options)  # type: ignore[arg-type]
         else:
-            stack.enter_context(_kept_private())
+            # Ray would write a token into the home folder. It caches this one for good.
+            os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+            stack.enter_context(ray_internals.environment(**_PRIVATE_CLUSTER))
+            stack.enter_context(ray_internals.on_loopback())
+            stack.enter_context(ray_internals.without_cloud_services())
             cpus = cpus or _pinned_cpus()
             ray.init("local", num_cpus=cpus, include_dashboard=False, **options)  # type: ignore[arg-type]
         yield
@@ -49,42 +62,8 @@ def _pinned_cpus() -> int | None:
 
 
 def _cluster_address() -> str | None:
-    from ray._private import services
+    from actwise.ray_internals import running_cluster
 
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address
-    # `ray start` leaves its address behind when it is killed, so look for its processes too.
-    if not (left := services.find_bootstrap_address(None)):
-        return None
-    port = left[left.rfind(":") :]
-    return next((found for found in services.find_gcs_addresses() if found.endswith(port)), None)
-
-
-def _on_loopback() -> contextlib.AbstractContextManager[object]:
-    """Or Ray would put the machine's outward address in the place of 127.0.0.1."""
-    return mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-
-
-@contextlib.contextmanager
-def _kept_private() -> Iterator[None]:
-    from ray._private import node, ray_constants
-
-    added = {
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",  # Every Ray port on loopback.
-        "RAY_USAGE_STATS_ENABLED": "0",
-        # At Ray's 15, any busy program starves one thread of a step, and the others wait for it.
-        "RAY_worker_niceness": "0",
-        "RAY_enable_metrics_collection": "0",  # Nothing can scrape them, and they take CPU time.
-    }
-    # Ray would write a token into the home folder. It caches this one for the process's life.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    with (
-        mock.patch.dict(os.environ, added),
-        _on_loopback(),
-        # Without a dashboard, the API server's only work is to ask the cloud metadata addresses
-        # where it is, even with usage statistics off. Ray has no switch for it.
-        mock.patch.object(node.Node, "start_api_server"),
-        # A private cluster never scales, and the autoscaler takes a second to start and to stop.
-        mock.patch.object(node.Node, "start_monitor"),
-    ):
-        yield
+    return running_cluster()

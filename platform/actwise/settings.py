@@ -5,15 +5,18 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from actwise.errors import UserError
+from actwise.fields import Flag
 
 S = TypeVar("S", bound="Settings")
+Share = Annotated[float, Field(ge=0, le=1)]
+Sources = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
 
 
 class Settings(BaseModel):
@@ -24,6 +27,10 @@ class Settings(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+    title: ClassVar[str]
+    """The heading in --help of the settings that this very class declares."""
+    common: ClassVar[tuple[str, ...]] = ()
+    """The settings that --help lists first."""
 
     @classmethod
     def leaves(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -32,34 +39,31 @@ class Settings(BaseModel):
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
                 yield from field.annotation.leaves(f"{prefix}{name}.")
-            else:
+            elif not field.exclude:
                 yield prefix + name, field
+
+    @classmethod
+    def known_names(cls, given: Mapping[str, Any]) -> list[str]:
+        return [name for name, _ in cls.leaves()]
 
     @classmethod
     def parse(cls, *layers: Mapping[str, Any]) -> Self:
         """Validate nested or dotted values. A later layer overrides an earlier one."""
-        known = [name for name, _ in cls.leaves()]
+        given = {name: value for layer in layers for name, value in flatten(layer).items()}
+        known = cls.known_names(given)
         tree: dict[str, Any] = {}
-        for layer in layers:
-            for name, value in flatten(layer).items():
-                if name not in known:
-                    raise UserError(f"Unknown setting '{name}'.{nearest(name, known)}")
-                *groups, leaf = name.split(".")
-                node = tree
-                for group in groups:
-                    node = node.setdefault(group, {})
-                node[leaf] = value
+        for name, value in given.items():
+            if name not in known:
+                raise UserError(f"Unknown setting '{name}'.{nearest(name, known)}")
+            *groups, leaf = name.split(".")
+            node = tree
+            for group in groups:
+                node = node.setdefault(group, {})
+            node[leaf] = _without_paths(value)
         try:
             return cls.model_validate(tree)
         except ValidationError as invalid:
-            problem = invalid.errors()[0]
-            name = ".".join(part for part in problem["loc"] if isinstance(part, str))
-            cause = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "missing":
-                raise UserError(f"--{name} is required.") from None
-            if not name:
-                raise UserError(cause) from None
-            raise UserError(f"--{name} cannot be {problem['input']!r}. {cause}.") from None
+            raise _explained(invalid) from None
 
     def dotted(self) -> dict[str, Any]:
         """Every setting's value under its dotted name."""
@@ -81,6 +85,37 @@ class Settings(BaseModel):
     def part(self, kind: type[S]) -> S:
         """The settings that these inherit from `kind`."""
         return kind.parse(self.model_dump(include=set(kind.model_fields)))
+
+
+def as_field(flag: Flag) -> FieldInfo:
+    bounds: Any = flag.bounds
+    field = Field(description=flag.help, **bounds)
+    return FieldInfo.from_annotated_attribute(Annotated[flag.type, field], flag.default)  # type: ignore[arg-type]
+
+
+def validated(name: str, flag: Flag, value: Any) -> Any:
+    """The value as the flag's type."""
+    bounds: Any = flag.bounds
+    kind: Any = Annotated[flag.type, Field(**bounds)]
+    try:
+        return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+    except ValidationError as invalid:
+        raise _explained(invalid, name) from None
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_without_paths, value))
+    return str(value) if isinstance(value, Path) else value
+
+
+def _explained(invalid: ValidationError, name: str = "") -> UserError:
+    problem = invalid.errors()[0]
+    name = name or ".".join(part for part in problem["loc"] if isinstance(part, str))
+    cause = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return UserError(f"--{name} is required.")
+    return UserError(f"--{name} cannot be {problem['input']!r}. {cause}." if name else cause)
 
 
 def read_yaml(path: str) -> dict[str, Any]:

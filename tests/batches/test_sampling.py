@@ -27,9 +27,9 @@ def shards(tmp_path_factory):
 def examples(split, picks):
     """(dialog, turn, is labelled) for each example."""
     return [
-        (pick.dialog, at, bool(excerpt.turns[at].acts))
-        for pick, excerpt in zip(picks, split.read(picks, None))
-        for at in excerpt.replies
+        (pick.dialog, at, bool(example.turns[at].acts))
+        for pick, example in zip(picks, split.read(picks, None))
+        for at in example.replies
     ]
 
 
@@ -60,9 +60,9 @@ def test_any_number_of_ranks_shares_out_the_same_batch(shards, seed, batch, whol
         sampler = Sampler(shards, Mixture(batch, seed, whole))
         picks = sampler.split.share(sampler.picks(step), rank, ranks, whole)
         return [
-            (pick.dialog, at, excerpt.negatives[at].tolist())
-            for pick, excerpt in zip(picks, sampler.split.read(picks, step))
-            for at in excerpt.replies
+            (pick.dialog, at, example.negatives[at].tolist())
+            for pick, example in zip(picks, sampler.split.read(picks, step))
+            for at in example.replies
         ]
 
     assert sorted(e for rank in range(ranks) for e in read(rank, ranks)) == sorted(read(0, 1))
@@ -75,9 +75,9 @@ def test_ranks_get_nearly_equal_tokens(shards, layout):
     rows = []
     for rank in range(4):
         picks = sampler.split.share(sampler.picks(1), rank, 4, layout == "dialog")
-        excerpts = sampler.split.read(picks, 1)
+        examples = sampler.split.read(picks, 1)
         rows.append(
-            sum(p.rows() for e in excerpts for p in model.layout.pieces(e, model.views(True)))
+            sum(p.num_tokens() for e in examples for p in model.layout.pieces(e, model.views(True)))
         )
     assert max(rows) < 1.1 * np.mean(rows)
 
@@ -127,10 +127,10 @@ def test_a_negative_is_never_the_true_text(tmp_path, others):
     for turns in corpus[others:]:
         turns[:] = [turn._replace(tokens=np.array([7, 8])) for turn in turns]
     split = Split(toys.shards(tmp_path, corpus), "train")
-    for excerpt in split.read(split.held_out(1000), draw=5):
-        assert len(excerpt.negatives) == (len(excerpt.replies) if others else 0)
-        for at, negative in excerpt.negatives.items():
-            assert negative.tolist() != excerpt.turns[at].tokens.tolist()
+    for example in split.read(split.held_out(1000), draw=5):
+        assert len(example.negatives) == (len(example.replies) if others else 0)
+        for at, negative in example.negatives.items():
+            assert negative.tolist() != example.turns[at].tokens.tolist()
 
 
 @pytest.mark.parametrize("whole", [False, True])

@@ -16,11 +16,11 @@ import time
 from pathlib import Path
 
 import torch
+from tests.exchange.test_galaxy import released
 
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.options import TaskOptions
 from tests import jobs
-from tests.exchange.test_galaxy import released
 
 TASK = "--task own --data logs.csv"
 LINES = [
@@ -70,7 +70,7 @@ def measure(folder):
 
 
 def main(source, *sizes):
-    dialogs = Corpus.read([source], TaskOptions(task="kvret"), print).dialogs
+    dialogs = TaskCorpus.read([source], TaskOptions(task="kvret"), print).dialogs
     for size in map(int, sizes):
         with tempfile.TemporaryDirectory() as folder:
             torch.save(released(30522), Path(folder, "GALAXY.model"))

@@ -11,9 +11,9 @@ from unittest import mock
 import torch
 
 import actwise
-from actwise.recipes.conducting import conduct
+from actwise.inference.rollout import rollout
 from actwise.storage import Location
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.corpus import TaskCorpus
 from tests.benchmarks import gpt2
 
 MOST_TOKENS, BATCH = 80, 64
@@ -23,16 +23,16 @@ MOST_TOKENS, BATCH = 80, 64
 def main(run, every=1):
     recipe = actwise.load(run).recipe
     model, eos = gpt2.twin(recipe.spec, recipe.stack).eval(), recipe.spec.eos
-    dialogs = Corpus.stored(Location.of(run) / "shards").part("test")
+    dialogs = TaskCorpus.stored(Location.of(run) / "shards").part("test")
     decoding = dataclasses.replace(recipe.decoding, max_tokens=MOST_TOKENS)
 
-    def batched(excerpts, *_):
-        prompts = list(map(gpt2.flat, recipe.prompts(excerpts)))
-        found = gpt2.in_two_parts(recipe, model, prompts, excerpts, eos, MOST_TOKENS - 10, BATCH)
+    def batched(examples, *_):
+        prompts = list(map(gpt2.flat, recipe.prompts(examples)))
+        found = gpt2.in_two_parts(recipe, model, prompts, examples, eos, MOST_TOKENS - 10, BATCH)
         return [tokens[:MOST_TOKENS] for tokens in found]
 
-    def plain(excerpts, *_):
-        (prompt,), forced, tokens = recipe.prompts(excerpts), recipe.grammar(excerpts), []
+    def plain(examples, *_):
+        (prompt,), forced, tokens = recipe.prompts(examples), recipe.grammar(examples), []
         while len(tokens) < MOST_TOKENS:
             if (token := forced(0, tokens)) is None:
                 ids = torch.tensor([gpt2.flat(prompt) + tokens], device=model.device)
@@ -42,16 +42,16 @@ def main(run, every=1):
             tokens.append(token)
         return [tokens]
 
-    ours, seconds = gpt2.timed(lambda: conduct(recipe, dialogs, decoding))
+    ours, seconds = gpt2.timed(lambda: rollout(recipe, dialogs, decoding))
     turns = sum(map(len, ours))
     print(f"actwise   {seconds:7.1f} s for {len(dialogs)} dialogs, {turns} turns")
     for name, respond, step, work in (
-        ("generate", batched, 1, lambda some: conduct(recipe, some, decoding)),
+        ("generate", batched, 1, lambda some: rollout(recipe, some, decoding)),
         (
             "plain",
             plain,
             int(every),
-            lambda some: [conduct(recipe, [d], decoding)[0] for d in some],
+            lambda some: [rollout(recipe, [d], decoding)[0] for d in some],
         ),
     ):
         with mock.patch.object(recipe, "respond", respond):

@@ -5,7 +5,7 @@ import time
 import torch
 import transformers
 
-from actwise.exchange.export import transformers_config
+from actwise.convert.export import transformers_config
 from actwise.model.weights import to_transformers
 
 
@@ -15,8 +15,8 @@ def twin(spec, stack):
     return model.to(stack.slot.device)
 
 
-def flat(passage):
-    return [int(token) for segment in passage for token in segment.tokens]
+def flat(sequence):
+    return [int(token) for segment in sequence for token in segment.tokens]
 
 
 def padded(sequences, device, left=False):
@@ -44,9 +44,9 @@ def generate(model, prompts, end, most, batch):
     return [found[at] for at in range(len(prompts))]
 
 
-def in_two_parts(recipe, model, prompts, excerpts, end, most, batch):
+def in_two_parts(recipe, model, prompts, examples, end, most, batch):
     """The state, then the look-up, then the rest."""
-    codec, forced = recipe.codec, recipe.grammar(excerpts)
+    codec, forced = recipe.codec, recipe.grammar(examples)
     states = generate(model, prompts, codec.end_state, recipe.most_state_tokens, batch)
     heads = [[*state, codec.end_state] for state in states]
     for number, head in enumerate(heads):

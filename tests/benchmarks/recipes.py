@@ -20,26 +20,27 @@ import transformers
 import yaml
 
 from actwise.batches.sampling import Sampler
+from actwise.inference.loading import read_tensors
+from actwise.model.compute import Compute, choose_compute
 from actwise.model.devices import best_device
-from actwise.recipes.base import REPLIES, one_by_one
-from actwise.recipes.fitting import fit_compute
-from actwise.recipes.step import Compute, Method, Step
-from actwise.recipes.stored import read_tensors
+from actwise.recipes.base import REPLIES, split_replies
+from actwise.recipes.collator import Collator
+from actwise.recipes.registry import recipe_class
+from actwise.recipes.step import Method, Step
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
-from actwise.training.job import mixture
 from tests import jobs
 from tests.benchmarks import gpt2
 
 
 def steps_per_second(model, batches, compute):
     adam, seconds = torch.optim.AdamW(model.parameters(), 1e-5, fused=True), []
-    for excerpts in batches:
+    for examples in batches:
 
-        def step(excerpts=excerpts):
+        def step(examples=examples):
             if model.explores:
-                excerpts, _ = model.explore(excerpts, Step(progress=0.0))
-            for batch in model.train().micro_batches(excerpts, compute, progress=1.0):
+                examples, _ = model.explore(examples, Step(progress=0.0))
+            for batch in Collator(model.train(), compute).micro_batches(examples, progress=1.0):
                 model.objective(model(batch, compute.precision), batch.counts).backward()
             for weight in (weight for weight in model.parameters() if weight.grad is not None):
                 weight.grad = weight.grad.to_dense()
@@ -51,9 +52,9 @@ def steps_per_second(model, batches, compute):
     return 1 / statistics.mean(seconds[1:])
 
 
-def padded(excerpts):
+def padded(examples):
     """Every example gets the batch's longest history, reply, persona, knowledge and negative."""
-    single = one_by_one(excerpts)
+    single = split_replies(examples)
 
     def longest(fields):
         return max(fields, key=lambda field: sum(map(len, field)))
@@ -82,9 +83,10 @@ def plain_kernels():
         return F.cross_entropy(states @ table.T, labels, reduction="sum")
 
     with (
-        mock.patch("actwise.model.stack.summed_nll", nll),
+        mock.patch("actwise.model.backbone.summed_nll", nll),
         mock.patch(
-            "actwise.model.dropout._mask", lambda x, rate: F.dropout(torch.ones_like(x), rate)
+            "actwise.model.dropout._mask",
+            lambda x, dropout_rate: F.dropout(torch.ones_like(x), dropout_rate),
         ),
     ):
         yield
@@ -93,10 +95,10 @@ def plain_kernels():
 def trainer_steps_per_second(model, batches, compute, folder):
     examples = []
     for piece in model.pieces_of([*itertools.chain(*batches)], REPLIES):
-        ids, labels = [*gpt2.flat(piece.passages[0]), model.spec.eos], [-100]
-        for segment in piece.passages[0]:
+        ids, labels = [*gpt2.flat(piece.sequences[0]), model.spec.eos], [-100]
+        for segment in piece.sequences[0]:
             following = ids[len(labels) : len(labels) + len(segment.tokens)]
-            labels += following if segment.read else [-100] * len(following)
+            labels += following if segment.output else [-100] * len(following)
         examples.append({"input_ids": ids, "labels": labels})
 
     def collate(rows):
@@ -134,13 +136,13 @@ def main(*words):
         jobs.prepared(folder, {"steps": 6}, settings) as job,
     ):
         config, tokenizer = job.config, read_tokenizer(job.shards[0] / "tokenizer.json")
-        model = config.traits.load()(job.spec, Method(config.loss.model_dump(), 0.1), tokenizer)
+        model = recipe_class(job.spec.recipe)(job.spec, Method(job.loss_weights, 0.1), tokenizer)
         model.start_from(read_tensors(job.backbone_weights))
-        sampler = Sampler(Shards(job.shards), mixture(config))
+        sampler = Sampler(Shards(job.shards), job.mixture)
         batches = [
             sampler.split.read(sampler.picks(step), step) for step in range(1, job.steps + 1)
         ]
-        compute = fit_compute(model.to(best_device()), model.device, config.precision)
+        compute = choose_compute(model.to(best_device()), model.device, config.precision)
         ours = steps_per_second(model, batches, compute)
         if config.recipe == "dialogpt":
             theirs = trainer_steps_per_second(model, batches, compute, folder)

@@ -21,19 +21,20 @@ import numpy as np
 import torch
 
 from actwise.batches.sampling import Mixture, Sampler
-from actwise.corpus.sample import SAMPLE
+from actwise.corpus.io.sample import SAMPLE
 from actwise.model import devices
-from actwise.model.spec import ModelSpec, Shape
-from actwise.recipes.fitting import fit_compute
-from actwise.recipes.galaxy import Galaxy
+from actwise.model.compute import choose_compute
+from actwise.model.spec import BackboneConfig, ModelSpec
+from actwise.recipes.collator import Collator
+from actwise.recipes.galaxy.recipe import Galaxy
 from actwise.recipes.step import Method
 from actwise.shards.turn import Turn
 from tests import toys
 
 SHAPES = {
-    "tiny": Shape(30522, 128, 2, 2, 512),
-    "small": Shape(30522, 384, 6, 12, 1536),
-    "base": Shape(30522, 768, 12, 12, 3072),
+    "tiny": BackboneConfig(30522, 128, 2, 2, 512),
+    "small": BackboneConfig(30522, 384, 6, 12, 1536),
+    "base": BackboneConfig(30522, 768, 12, 12, 3072),
 }
 WEIGHTS = {"generation": 1, "selection": 0, "act": 1, "kl": 5}
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -61,13 +62,13 @@ def bare(args, layout, folder):
     model.to(DEVICE)
     if args.compile:
         model.stack.compile_layers()
-    compute = fit_compute(model, DEVICE, micro_tokens=args.micro_tokens)
+    compute = choose_compute(model, DEVICE, micro_tokens=args.micro_tokens)
     shards = toys.shards(folder, list(read_dialogs(args.dialogs, args.tokenizer)))
     sampler = Sampler(shards, Mixture(args.batch, whole_dialogs=layout == "dialog"))
     adam = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
 
     def load(step):
-        return model.micro_batches(sampler.split.read(sampler.picks(step), None), compute)
+        return Collator(model, compute).micro_batches(sampler.split.read(sampler.picks(step), None))
 
     steps, ends, totals = steps_for(args, layout), [], Counter()
     with ThreadPoolExecutor(1) as loader:
@@ -107,7 +108,14 @@ def output_of(*command, env=KEEP_MEMORY, cwd=None):
 
 def yardstick(args):
     shape = SHAPES[args.preset]
-    flags = ["--layers", shape.layers, "--width", shape.width, "--micro", args.yardstick_micro]
+    flags = [
+        "--layers",
+        shape.num_layers,
+        "--width",
+        shape.hidden_size,
+        "--micro",
+        args.yardstick_micro,
+    ]
     flags += ["--batch", args.batch, "--steps", args.steps]
     flags += ["--fp32"] * (devices.best_precision(DEVICE) == "fp32")
     found = output_of(args.yardstick, args.dialogs, *flags)

@@ -21,14 +21,14 @@ def main(sweep, *words):
     with Path(sweep, "trials.csv").open() as file:
         for row in csv.DictReader(file):
             model = {"model": f"{sweep}/trials/{row['trial']}"}
-            figures = evaluate(EvaluateConfig.parse(settings, model))
-            figures["training_seconds"] = float(row["training_seconds"])
-            for name, value in figures.items():
+            metrics = evaluate(EvaluateConfig.parse(settings, model))
+            metrics["training_seconds"] = float(row["training_seconds"])
+            for name, value in metrics.items():
                 if isinstance(value, float) and "/" not in name:
                     table[row["trial"].rpartition(",seed=")[0]][name].append(value)
-    for setting, figures in table.items():
+    for setting, metrics in table.items():
         print(setting)
-        for name, values in figures.items():
+        for name, values in metrics.items():
             spread = f" ± {statistics.stdev(values):.3f}" if values[1:] else ""
             print(f"  {name:22}{statistics.mean(values):9.3f}{spread}")
 

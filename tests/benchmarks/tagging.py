@@ -23,7 +23,7 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import recognise
 from actwise.corpus.records import Piece
-from actwise.corpus.speakers import Role, usual_role
+from actwise.corpus.text.roles import Role, usual_role
 from actwise.labeling.config import LabelConfig, SuggestConfig
 from actwise.labeling.label import label
 from actwise.labeling.suggest import suggest
@@ -114,8 +114,8 @@ def setfit_scores(train, test):
     with tempfile.TemporaryDirectory() as folder:
         settings = TrainingArguments(folder, num_iterations=5, save_strategy="no", report_to="none")
         Trainer(model, settings, Dataset.from_dict({"text": texts[0], "label": labels})).train()
-    chances = np.asarray(model.predict_proba(texts[1]))
-    tags = (chances > 0.5) | (chances == chances.max(1, keepdims=True))
+    probabilities = np.asarray(model.predict_proba(texts[1]))
+    tags = (probabilities > 0.5) | (probabilities == probabilities.max(1, keepdims=True))
     return f1_by_role([[{"acts": list(itertools.compress(names, row))} for row in tags]], test)
 
 

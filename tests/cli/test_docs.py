@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from actwise.cli.main import COMMANDS, _command, parse
-from actwise.recipes.catalog import RECIPES, Traits
+from actwise.recipes.registry import built_in_flags
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,8 +22,7 @@ def commands(page):
 
 
 @every_page
-def test_its_commands_parse(page, tmp_path, monkeypatch):
-    monkeypatch.setitem(RECIPES, "calm", Traits("calm:Calm"))  # As if docs/example were installed.
+def test_its_commands_parse(page, tmp_path, monkeypatch, example_installed):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "jobs").symlink_to(ROOT / "jobs")
     for name, job, flags in commands(page):
@@ -40,7 +39,7 @@ def test_its_commands_parse(page, tmp_path, monkeypatch):
 def test_its_flags_files_and_imports_exist(page):
     text = page.read_text()
     known = {name for command in COMMANDS for name, _ in _command(command).Config.leaves()}
-    known |= {"config", "json", "help", "loss.NAME", "decode.NAME"}
+    known |= {"config", "json", "help", "loss.NAME", "decode.NAME", *built_in_flags()}
     others = {"working-dir", "yardstick", "formats", "utterances", "namespaces", "runtime-env"}
     assert {*re.findall(r"`--(?:no-)?([\w.-]+)", text)} - others <= known
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):

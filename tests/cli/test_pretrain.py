@@ -82,8 +82,8 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert jobs.rows(unbroken["run"]) == before
 
     assert main(["evaluate", f"--model={unbroken['run']}", "--json"]) == 0
-    figures = json.loads(capfd.readouterr().out)
-    assert figures["token_nll"] == pytest.approx(unbroken["valid/token_nll"], rel=1e-5)
+    metrics = json.loads(capfd.readouterr().out)
+    assert metrics["token_nll"] == pytest.approx(unbroken["valid/token_nll"], rel=1e-5)
 
 
 def test_ctrl_c_sigterm_sigkill_and_a_hung_worker_leave_the_run_bit_identical(

@@ -1,6 +1,6 @@
+from actwise.launch.placement import _check_node
 from actwise.lease import lease
 from actwise.storage import Location
-from actwise.training.placement import _check_node
 from tests.cluster.node_loss import scenario
 
 

@@ -5,12 +5,12 @@ from tokenizers import Tokenizer
 
 import actwise
 from actwise.errors import UserError
-from actwise.shards import planning
+from actwise.evaluation import reply_metrics as replies
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
+from actwise.shards.pipeline import planning
 from actwise.shards.reading import Shards
 from actwise.storage import Location
-from actwise.tasks.scorers import replies
 from tests import jobs
 from tests.corpus.helpers import CORPORA, options
 
@@ -200,7 +200,7 @@ def test_chinese_works_from_ingest_to_a_reply(tmp_path):
 
 
 def test_the_figures_of_replies():
-    found = replies.figures(["A b c d", "a b x y"], ["a b c d", "a b c e"])
+    found = replies.metrics(["A b c d", "a b x y"], ["a b c d", "a b c e"])
     assert (found["distinct_1"], found["distinct_2"], found["reply_length"]) == (6 / 8, 5 / 6, 4)
     assert found["unigram_f1"] == pytest.approx((1 + 1 / 3) / 2)
     assert found["bleu_2"] == pytest.approx(100 * (6 / 8 * 4 / 6) ** 0.5)
@@ -209,7 +209,7 @@ def test_the_figures_of_replies():
 
 
 def test_c_score_counts_entailed_facts_less_contradicted_ones():
-    from actwise.tasks.scorers.consistency import c_score
+    from actwise.evaluation.consistency import c_score
 
     judge, persona = "cross-encoder/nli-MiniLM2-L6-H768", ["I have a dog."]
     assert [c_score([said], [persona], judge) for said in ("I have a pet.", "I have no dog.")] == [

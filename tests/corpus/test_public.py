@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from actwise.corpus import public
+from actwise.corpus.io import public
 from actwise.errors import UserError
 from actwise.shards.ingest import ingest
 from tests.corpus.helpers import many_chats, options

@@ -2,12 +2,12 @@
 
 import pytest
 
+from actwise.corpus.io.sources import list_files
 from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import recognise
-from actwise.corpus.sources import list_files
-from actwise.corpus.tables.pieces import TablePiece
-from actwise.shards import planning
+from actwise.corpus.tables.partitions import TablePartition
 from actwise.shards.ingest import ingest
+from actwise.shards.pipeline import planning
 from actwise.storage import Location
 from tests.corpus.helpers import CORPORA, options
 
@@ -60,5 +60,5 @@ def test_platos_pairs_are_all_there_after_folding(tmp_path):
 )
 def test_every_row_of_a_tree_is_in_exactly_one_branch(source, rows):
     (file,) = list_files(str(CORPORA / source), Location.of("unused"), print)
-    blocks = TablePiece([recognise(file, options())]).blocks(options(), ReadLog())
+    blocks = TablePartition([recognise(file, options())]).blocks(options(), ReadLog())
     assert sum(block.messages["learn"].true_count for block in blocks) == rows

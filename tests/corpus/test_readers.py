@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from actwise.corpus.dialog import Dialog, Message
 from actwise.corpus.formats import FORMATS, reader
-from actwise.corpus.sample import SAMPLE
+from actwise.corpus.io.sample import SAMPLE
 from actwise.errors import UserError
 from tests.corpus.helpers import chat, read, save
 

@@ -9,8 +9,8 @@ import zipfile
 import pytest
 
 from actwise.corpus import limits
-from actwise.corpus.archives import unpack
-from actwise.corpus.sources import list_files
+from actwise.corpus.io.archives import unpack
+from actwise.corpus.io.sources import list_files
 from actwise.errors import UserError
 from actwise.storage import Location
 from tests.corpus.helpers import chat, read, save

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from actwise.corpus.files import File
+from actwise.corpus.io.files import File
 from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import Input
-from actwise.corpus.tables import pieces
+from actwise.corpus.tables import partitions
 from actwise.corpus.tables.rows import read as read_rows
 from actwise.corpus.tables.trees import SHARED_CONTEXT
 from actwise.errors import UserError
@@ -190,7 +190,7 @@ def test_acts_that_first_appear_far_down_json_rows(tmp_path):
 def test_the_size_of_blocks_changes_nothing(tmp_path, monkeypatch):
     file = save(tmp_path / "a.jsonl", comments([None, 0, 0, 1, 1, None, 5]))
     whole = read(file)
-    monkeypatch.setattr(pieces, "BLOCK_BYTES", 4)
+    monkeypatch.setattr(partitions, "BLOCK_BYTES", 4)
     assert read(file).dialogs == whole.dialogs
 
 

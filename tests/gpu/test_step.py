@@ -7,8 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from actwise.recipes.fitting import fit_compute
-from actwise.recipes.step import Compute
+from actwise.model.compute import Compute, choose_compute
 from tests import plain, toys
 
 GPU = torch.device("cuda", 0)
@@ -28,13 +27,13 @@ class Step(unittest.TestCase):
         for layout, precision, compiled in itertools.product(LAYOUTS, TOLERANCES, (False, True)):
             with self.subTest(layout=layout, precision=precision, compiled=compiled):
                 model, tolerance = toys.model(layout).to(GPU), TOLERANCES[precision]
-                expected = plain.losses(model, toys.excerpts())
+                expected = plain.losses(model, toys.examples())
                 sum(expected.values()).backward()
                 expected_gradient = gradient(model)
                 if compiled:
                     model.stack.compile_layers()
-                compute = fit_compute(model, GPU, precision)
-                found = toys.packed_losses(model, toys.excerpts(), compute)
+                compute = choose_compute(model, GPU, precision)
+                found = toys.packed_losses(model, toys.examples(), compute)
                 for name, loss in expected.items():
                     self.assertAlmostEqual((found[name] / loss).item(), 1, delta=tolerance)
                 agreement = F.cosine_similarity(gradient(model), expected_gradient, 0)
@@ -45,10 +44,10 @@ class Step(unittest.TestCase):
         for layout in LAYOUTS:
             model = toys.model(layout, dropout=0.3).to(GPU)
             compute = Compute(GPU, "bf16", micro_tokens=10**6)
-            toys.packed_losses(model, toys.excerpts(), compute)  # Libraries wait as they start.
+            toys.packed_losses(model, toys.examples(), compute)  # Libraries wait as they start.
             torch.cuda.set_sync_debug_mode("error")
             with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
-                losses = toys.packed_losses(model, toys.excerpts(), compute)
+                losses = toys.packed_losses(model, toys.examples(), compute)
             torch.cuda.set_sync_debug_mode("default")
             self.assertGreater(losses["kl"], 0)
             self.assertTrue(gradient(model).isfinite().all())

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from actwise.model.decoding import Decoding
-from actwise.recipes.base import REPLIES, keys_of, one_by_one, with_reply
+from actwise.generation.settings import Decoding
+from actwise.recipes.base import REPLIES, random_keys, split_replies, with_reply
 from tests import toys
 
 pytestmark = pytest.mark.usefixtures("no_grad")
@@ -27,8 +27,8 @@ def talker(layout, family="bert", outputs=None):
     return model
 
 
-def next_log_probs(model, excerpt, tokens):
-    states = model.read(model.pieces_of([with_reply(excerpt, tokens)], REPLIES))["reply"]
+def next_log_probs(model, example, tokens):
+    states = model.encode(model.pieces_of([with_reply(example, tokens)], REPLIES))["reply"]
     logits = states[-1] @ model.stack.tokens.weight.T
     allowed = torch.zeros(len(logits), dtype=torch.bool)
     allowed[model.spec.outputs[1:] if model.spec.outputs else slice(None)] = True
@@ -36,10 +36,10 @@ def next_log_probs(model, excerpt, tokens):
     return logits.masked_fill(~allowed, -torch.inf).log_softmax(-1)
 
 
-def plain_greedy(model, excerpt, most):
+def plain_greedy(model, example, most):
     tokens = []
     while len(tokens) < most:
-        if (token := int(next_log_probs(model, excerpt, tokens).argmax())) == model.spec.eos:
+        if (token := int(next_log_probs(model, example, tokens).argmax())) == model.spec.eos:
             break
         tokens.append(token)
     return tokens
@@ -54,12 +54,12 @@ def test_batched_cached_decoding_equals_plain_decoding(layout, family):
     with torch.enable_grad():
         for _ in range(25):  # So that replies depend on their past, and end at different lengths.
             adam.zero_grad()
-            toys.packed_losses(model, toys.excerpts()[:3])
+            toys.packed_losses(model, toys.examples()[:3])
             adam.step()
     model.eval()
-    excerpts = one_by_one(toys.excerpts())
-    found = model.respond(excerpts, Decoding(max_tokens=9))
-    assert found == [plain_greedy(model, excerpt, 9) for excerpt in excerpts]
+    examples = split_replies(toys.examples())
+    found = model.respond(examples, Decoding(max_tokens=9))
+    assert found == [plain_greedy(model, example, 9) for example in examples]
     assert len(set(map(len, found))) > 1
 
 
@@ -67,41 +67,44 @@ def test_a_wide_beam_finds_the_likeliest_reply():
     words = [40, 41, 42]
     model = talker("dialog", outputs=[0, 2, *words])
     model.stack.tokens.weight.mul_(0.3)
-    excerpts = one_by_one(toys.excerpts())[:4]
+    examples = split_replies(toys.examples())[:4]
 
-    def score(excerpt, reply):
+    def score(example, reply):
         whole = [*reply, model.spec.eos][:3]
-        return sum(next_log_probs(model, excerpt, whole[:at])[t] for at, t in enumerate(whole))
+        return sum(next_log_probs(model, example, whole[:at])[t] for at, t in enumerate(whole))
 
     replies = [list(r) for size in (1, 2, 3) for r in itertools.product(words, repeat=size)]
-    best = [max(replies, key=lambda reply: score(excerpt, reply)) for excerpt in excerpts]
-    assert model.respond(excerpts, Decoding(beams=40, max_tokens=3)) == best
+    best = [max(replies, key=lambda reply: score(example, reply)) for example in examples]
+    assert model.respond(examples, Decoding(beams=40, max_tokens=3)) == best
 
 
 def test_samples_follow_the_model_and_not_the_batch():
-    model, (excerpt, *_) = talker("dialog", outputs=[0, 2, 40, 41, 42, 43]), toys.excerpts()
+    model, (example, *_) = talker("dialog", outputs=[0, 2, 40, 41, 42, 43]), toys.examples()
     model.stack.tokens.weight.mul_(0.3)
-    copies = [excerpt._replace(dialog=number) for number in range(3000)]
+    copies = [example._replace(dialog=number) for number in range(3000)]
     sampled = Decoding(temperature=1, max_tokens=1)
     drawn = model.respond(copies, sampled)
-    counts, chances = Counter(token for (token,) in drawn), next_log_probs(model, excerpt, []).exp()
+    counts, probabilities = (
+        Counter(token for (token,) in drawn),
+        next_log_probs(model, example, []).exp(),
+    )
     assert [counts[t] / 3000 for t in range(40, 44)] == pytest.approx(
-        chances[40:44].tolist(), abs=0.03
+        probabilities[40:44].tolist(), abs=0.03
     )
     assert model.respond(copies[7:10], sampled) == drawn[7:10]
-    likeliest = chances.argsort(descending=True).tolist()
-    for limit, size in (({"top_k": 2}, 2), ({"top_p": float(chances.max()) / 2}, 1)):
+    likeliest = probabilities.argsort(descending=True).tolist()
+    for limit, size in (({"top_k": 2}, 2), ({"top_p": float(probabilities.max()) / 2}, 1)):
         limited = model.respond(copies[:300], dataclasses.replace(sampled, **limit))
         assert {token for (token,) in limited} == set(likeliest[:size])
 
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_repetition_and_length_are_controlled(beams):
-    model, excerpts = talker("dialog"), one_by_one(toys.excerpts())[:6]
+    model, examples = talker("dialog"), split_replies(toys.examples())[:6]
     long = Decoding(beams=beams, min_tokens=12, max_tokens=12)
 
     def repeats(decoding, size):
-        replies = model.respond(excerpts, decoding)
+        replies = model.respond(examples, decoding)
         assert set(map(len, replies)) == {12}
         grams = [list(zip(*(reply[at:] for at in range(size)))) for reply in replies]
         return sum(len(some) - len(set(some)) for some in grams)
@@ -112,10 +115,10 @@ def test_repetition_and_length_are_controlled(beams):
 
 def test_a_reply_stops_at_the_last_position():
     model = talker("flat", "gpt2")
-    (excerpt,) = one_by_one(toys.excerpts()[:1])
-    (reply,) = model.respond([excerpt], Decoding(min_tokens=9999, max_tokens=9999))
-    assert len(reply) + len(excerpt.turns[0].tokens) + 1 == model.spec.shape.positions
-    assert keys_of([excerpt]) == [1] and np.all(np.array(reply) != model.spec.eos)
+    (example,) = split_replies(toys.examples()[:1])
+    (reply,) = model.respond([example], Decoding(min_tokens=9999, max_tokens=9999))
+    assert len(reply) + len(example.turns[0].tokens) + 1 == model.spec.config.max_positions
+    assert random_keys([example]) == [1] and np.all(np.array(reply) != model.spec.eos)
 
 
 def test_a_way_of_decoding_that_is_asked_for_replaces_the_recipes():

@@ -10,31 +10,32 @@ from torch.testing import assert_close
 
 from actwise.batches.packing import SLOT, Segment, pack
 from actwise.errors import UserError
-from actwise.model import backbone, budget
+from actwise.model import compute, hub
+from actwise.model.compute import Compute
 from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
-from actwise.model.spec import ModelSpec, Shape
+from actwise.model.lm_head import summed_nll
+from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.stack import Stack
-from actwise.model.vocabulary import summed_nll
 from actwise.model.weights import from_transformers
-from actwise.recipes.galaxy import Galaxy
-from actwise.recipes.step import Compute
-from actwise.training.defaults import BACKBONES
+from actwise.recipes.collator import Collator
+from actwise.recipes.galaxy.recipe import Galaxy
+from actwise.training.preparation.defaults import BACKBONES
 from tests import toys
 
-BASE = Shape(30522, 768, 12, 12, 3072)
+BASE = BackboneConfig(30522, 768, 12, 12, 3072)
 
 
 def test_real_bert_weights_give_the_states_that_transformers_gives():
     import safetensors.torch
 
     name = BACKBONES["bert"]["tiny"]
-    stack = Stack(ModelSpec("galaxy", "turn", backbone.read_shape(name), [], 1, 2, ""))
-    stored = safetensors.torch.load_file(backbone.fetch(name, "model.safetensors"))
+    stack = Stack(ModelSpec("galaxy", "turn", hub.read_config(name), [], 1, 2, ""))
+    stored = safetensors.torch.load_file(hub.fetch(name, "model.safetensors"))
     stack.load_state_dict(from_transformers(stack, stored, 101), strict=False)
     torch.nn.init.zeros_(stack.turns.weight)
     tokens = np.array([SLOT, 2054, 2154, 1029])
-    packed = pack([[Segment(tokens, read="all")]], ["all"], 16)
+    packed = pack([[Segment(tokens, output="all")]], ["all"], 16)
     found = stack(to_device(packed, torch.device("cpu")))["all"]
     bert = transformers.BertModel.from_pretrained(name)
     expected = bert(torch.tensor([[101, *tokens[1:]]])).last_hidden_state[0]
@@ -45,11 +46,11 @@ def test_real_gpt2_weights_give_the_logits_that_transformers_gives():
     import safetensors.torch
 
     name = BACKBONES["gpt2"]["tiny"]
-    stack = Stack(ModelSpec("dialogpt", "flat", backbone.read_shape(name), [], 1, 2, ""))
-    stored = safetensors.torch.load_file(backbone.fetch(name, "model.safetensors"))
+    stack = Stack(ModelSpec("dialogpt", "flat", hub.read_config(name), [], 1, 2, ""))
+    stored = safetensors.torch.load_file(hub.fetch(name, "model.safetensors"))
     stack.load_state_dict(from_transformers(stack, stored, 0))
     tokens = np.array([2061, 1110, 30, 50256, 23810])
-    packed = pack([[Segment(tokens, causal=True, read="all")]], ["all"], 16)
+    packed = pack([[Segment(tokens, causal=True, output="all")]], ["all"], 16)
     found = stack(to_device(packed, torch.device("cpu")))["all"] @ stack.head().T
     expected = transformers.GPT2LMHeadModel.from_pretrained(name)(torch.tensor(tokens[None])).logits
     assert_close(found, expected[0], atol=1e-3, rtol=1e-5)
@@ -64,7 +65,7 @@ def test_base_size_has_galaxys_parameters_and_a_selection_head():
 def test_a_backbone_of_another_kind_is_refused(tmp_path):
     transformers.T5Config().save_pretrained(tmp_path)
     with pytest.raises(UserError, match="t5"):
-        backbone.read_shape(str(tmp_path))
+        hub.read_config(str(tmp_path))
 
 
 @pytest.mark.parametrize("size", [200_000, 5_000_000])
@@ -78,8 +79,8 @@ def test_dropout_masks_have_the_rate_and_are_independent(size):
 
 
 def test_the_gpu_budget_grows_with_the_card_and_shrinks_in_fp32():
-    small, large = (budget.gpu_tokens(BASE, 110e6, gb * 10**9, "bf16") for gb in (16, 80))
-    assert 1024 <= budget.gpu_tokens(BASE, 110e6, 16 * 10**9, "fp32") < small < large
+    small, large = (compute.gpu_tokens(BASE, 110e6, gb * 10**9, "bf16") for gb in (16, 80))
+    assert 1024 <= compute.gpu_tokens(BASE, 110e6, 16 * 10**9, "fp32") < small < large
 
 
 @pytest.mark.parametrize("layout", ["turn", "dialog"])
@@ -87,7 +88,7 @@ def test_a_step_reads_no_value_back_from_its_device(layout):
     """Meta tensors hold no values, so whatever would make a host wait for a GPU raises here."""
     device = torch.device("meta")
     model = toys.model(layout, dropout=0.1).to(device)
-    for batch in model.micro_batches(toys.excerpts(), Compute(device)):
+    for batch in Collator(model, Compute(device)).micro_batches(toys.examples()):
         sums = model.sums(model.stack(batch.pack, 0.1), batch.targets)
         model.objective(sums, batch.counts).backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
@@ -96,10 +97,17 @@ def test_a_step_reads_no_value_back_from_its_device(layout):
 def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs(monkeypatch):
     from torch.utils.flop_counter import FlopCounterMode
 
-    monkeypatch.setattr("actwise.model.stack.pad_rows", lambda rows: rows)
+    monkeypatch.setattr("actwise.model.backbone.pad_rows", lambda rows: rows)
     stack = toys.model("turn").stack
     packed = pack(
-        [[Segment(np.arange(3, 8), sees=16, read="a"), Segment(np.arange(11), sees=16)]], ["a"], 16
+        [
+            [
+                Segment(np.arange(3, 8), prefix_length=16, output="a"),
+                Segment(np.arange(11), prefix_length=16),
+            ]
+        ],
+        ["a"],
+        16,
     )
     packed = to_device(packed, torch.device("cpu"))
     with FlopCounterMode(display=False) as counter:

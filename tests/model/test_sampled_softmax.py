@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from actwise.model import vocabulary
-from actwise.model.vocabulary import VocabularySampler, sampled_nll, summed_nll
+from actwise.model import lm_head
+from actwise.model.lm_head import VocabularySampler, sampled_nll, summed_nll
 from tests import jobs
 
 SIZE = 40
@@ -14,7 +14,7 @@ SIZE = 40
 @pytest.fixture
 def sampler(monkeypatch):
     for name, size in {"_FREQUENT": 6, "_RARE": 6, "_UNSEEN": 4}.items():
-        monkeypatch.setattr(vocabulary, name, size)
+        monkeypatch.setattr(lm_head, name, size)
     counts = np.maximum(0, 24 - np.arange(SIZE))
     return VocabularySampler(counts, torch.device("cpu"))
 
@@ -62,8 +62,8 @@ def test_every_token_has_a_mean_weight_of_one(sampler):
 def test_pretraining_keeps_the_vectors_of_words_that_it_never_saw(tmp_path, corpus):
     import safetensors.torch
 
-    from actwise.model.backbone import fetch
-    from actwise.training.defaults import BACKBONES
+    from actwise.model.hub import fetch
+    from actwise.training.preparation.defaults import BACKBONES
 
     jobs.train_here(tmp_path, {"data": corpus, "steps": 5, "batch": 4, "valid_examples": 4})
     start = safetensors.torch.load_file(fetch(BACKBONES["bert"]["tiny"], "model.safetensors"))

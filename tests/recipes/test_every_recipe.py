@@ -3,9 +3,9 @@
 import contextlib
 import json
 import os
+import pickle
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,19 +14,20 @@ from torch.testing import assert_close
 
 import actwise
 from actwise.batches.sampling import Sampler
-from actwise.exchange.export import export
-from actwise.model.decoding import Search
-from actwise.recipes.base import REPLIES, one_by_one, with_reply
-from actwise.recipes.catalog import RECIPES
-from actwise.recipes.step import Compute, Step
+from actwise.convert.export import export
+from actwise.generation.search import Search
+from actwise.launch.driver import ray_trainer
+from actwise.launch.placement import Placement
+from actwise.launch.worker import join_ranks
+from actwise.model.compute import Compute
+from actwise.recipes.base import REPLIES, split_replies, with_reply
+from actwise.recipes.collator import Collator
+from actwise.recipes.registry import RECIPES, settings_class
+from actwise.recipes.step import Step
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
 from actwise.training.evaluate import evaluate
-from actwise.training.job import mixture
-from actwise.training.launch import trainer
-from actwise.training.placement import Placement
-from actwise.training.rank import join_ranks
 from actwise.training.using import EvaluateConfig
 from tests import jobs
 
@@ -86,8 +87,8 @@ def settings(root, bert, gpt2, shop):
     ingest([pairs], root / "nli", IngestOptions(tokenizer=bert))
 
     def of(recipe):
-        family = "gpt2" if recipe == "supervised" else RECIPES[recipe].family
-        data = shop if RECIPES[recipe].for_tasks else {"data": str(root / family)}
+        family = "gpt2" if recipe == "supervised" else settings_class(recipe).family
+        data = shop if settings_class(recipe).for_tasks else {"data": str(root / family)}
         if recipe == "bob":
             data = {"data": [str(root / "bert"), str(root / "nli")], "weights": [2, 1]}
         return COMMON | data | {"recipe": recipe, "backbone": backbones[family]} | CASES[recipe]
@@ -112,7 +113,7 @@ def resumed_on_two(cluster, root, settings):
         prepared = [leases.enter_context(jobs.prepared(root / r, settings(r))) for r in CASES]
 
         def work():
-            from actwise.training.loop import train
+            from actwise.engine.loop import train
 
             device = join_ranks(120)
             for job in prepared:
@@ -120,7 +121,7 @@ def resumed_on_two(cluster, root, settings):
                 torch.distributed.barrier()
                 train(job, device, jobs.Listener())
 
-        trainer(work, prepared[0], Placement(2, 1, gpu=False), restarts=0).fit()
+        ray_trainer(work, prepared[0], Placement(2, 1, gpu=False), restarts=0).fit()
     return root
 
 
@@ -179,8 +180,8 @@ def test_no_prediction_reads_a_later_token(alone, recipe):
         torch.nn.init.zeros_(model.recipe.posterior.weight)
     first, second = (model.logits(DIALOG, f"there is no {word} today") for word in ("bus", "room"))
     labels = [
-        model.recipe.layout.labels(excerpt.turns[-1].tokens)
-        for excerpt in model._with_replies(DIALOG, ["there is no bus", "there is no room"])
+        model.recipe.layout.labels(example.turns[-1].tokens)
+        for example in model._with_replies(DIALOG, ["there is no bus", "there is no room"])
     ]
     changed = next(at for at, (a, b) in enumerate(zip(*labels)) if a != b)
     assert_close(first[: changed + 1], second[: changed + 1])
@@ -190,7 +191,7 @@ def test_no_prediction_reads_a_later_token(alone, recipe):
 @every_recipe
 def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, settings, recipe):
     run, data = alone(recipe), {name: settings(recipe)[name] for name in ("data", "precision")}
-    decode = {"decode.max_tokens": 4, "replies": 10} if not RECIPES[recipe].for_tasks else {}
+    decode = {"decode.max_tokens": 4, "replies": 10} if not settings_class(recipe).for_tasks else {}
     found = evaluate(EvaluateConfig.parse({"model": str(run), "examples": 4}, data, decode))
     validated = {
         k.removeprefix("valid/"): v for k, v in jobs.rows(run)[-1].items() if "valid/" in k
@@ -200,7 +201,7 @@ def test_a_reloaded_model_gives_the_figures_that_the_trained_one_gave(alone, set
     assert {k: found[k] for k in shared} == pytest.approx({k: validated[k] for k in shared}, 1e-4)
 
 
-@pytest.mark.parametrize("recipe", [name for name in CASES if not RECIPES[name].for_tasks])
+@pytest.mark.parametrize("recipe", [name for name in CASES if not settings_class(name).for_tasks])
 def test_cached_decoding_of_a_batch_gives_the_logits_that_training_computes(
     alone, recipe, monkeypatch
 ):
@@ -222,23 +223,23 @@ def test_cached_decoding_of_a_batch_gives_the_logits_that_training_computes(
     model.replies(dialogs, beams=2, temperature=0, min_tokens=4, max_tokens=4, candidates=1)
     assert len(seen) == 2 * 7
     for prompt, tokens, logits in seen:
-        pieces = network.pieces_of([with_reply(model._excerpts(dialogs)[prompt], tokens)], REPLIES)
-        expected = network.logits(network.collate(pieces, REPLIES, Compute(), 0.0))[-1]
+        pieces = network.pieces_of([with_reply(model._examples(dialogs)[prompt], tokens)], REPLIES)
+        expected = network.logits(network.collate(pieces, REPLIES))[-1]
         assert_close(logits, expected.detach(), atol=1e-5, rtol=1e-4)
 
 
 @every_recipe
 def test_bf16_stays_close_to_fp32_on_the_best_device(alone, settings, recipe, tmp_path):
     with jobs.prepared(tmp_path, settings(recipe), {"batch": 3, "labeled_share": None}) as job:
-        sampler = Sampler(Shards(job.shards), mixture(job.config))
-        excerpts = sampler.split.read(sampler.picks(job.steps), 1)
+        sampler = Sampler(Shards(job.shards), job.mixture)
+        examples = sampler.split.read(sampler.picks(job.steps), 1)
     model, losses = actwise.load(alone(recipe)).recipe, []
     half, full = (Compute(model.device, precision) for precision in ("bf16", "fp32"))
     with half.autocast():
-        explored = model.explore(excerpts, Step())[0] if model.explores else excerpts
-        assert model.respond(one_by_one(excerpts)[:2], model.decoding.changed(max_tokens=3))
+        explored = model.explore(examples, Step())[0] if model.explores else examples
+        assert model.respond(split_replies(examples)[:2], model.decoding.changed(max_tokens=3))
     for compute in (half, full):
-        batch = model.train().micro_batches(explored, compute, progress=1.0)[0]
+        batch = Collator(model.train(), compute).micro_batches(explored, progress=1.0)[0]
         losses.append(model.objective(model(batch, compute.precision), batch.counts))
         losses[-1].backward()
     assert_close(*losses, atol=0, rtol=0.03)
@@ -297,20 +298,16 @@ def test_an_export_gives_the_same_logits_and_replies_without_actwise(alone, tmp_
             assert_close(found["plain"][-len(expected) :], expected, atol=1e-4, rtol=0)
 
 
-def test_the_docs_recipe_trains_from_outside_the_package(toy_settings, tmp_path, monkeypatch):
-    example = Path(__file__).parents[2] / "docs/example"
-    points = tomllib.loads((example / "pyproject.toml").read_text())["project"]["entry-points"]
-    (installed := tmp_path / "calm-1.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: calm\nVersion: 1\n")
-    ((group, entries),) = points.items()
-    (installed / "entry_points.txt").write_text(f"[{group}]\ncalm = {entries['calm']}\n")
-    for path in (tmp_path, example):
-        monkeypatch.syspath_prepend(path)
-    for name, weight in (("plain", 0), ("run", 3)):
-        own = {"recipe": "calm", "loss.own": weight, "steps": 30}
-        jobs.train_here(tmp_path / name, toy_settings, own)
-    plain, last = (jobs.rows(tmp_path / name)[-1] for name in ("plain", "run"))
-    assert last["loss"] == pytest.approx(last["loss/generation"] + 3 * last["loss/repetition"])
-    assert last["loss/repetition"] < plain["loss/repetition"]
-    assert actwise.load(tmp_path / "run").reply("i need a taxi")["content"]
-    assert sum(len(file.read_text().splitlines()) for file in example.glob("*.*")) < 60
+@every_recipe
+def test_a_collator_without_weights_makes_the_same_batches(alone, root, settings, recipe):
+    model = actwise.load(alone(recipe)).recipe
+    with jobs.prepared(root / f"collated-{recipe}", settings(recipe)) as job:
+        sampler = Sampler(Shards(job.shards, job.spec.acts), job.mixture)
+    examples = sampler.split.read(sampler.picks(job.steps), 1)
+    examples = model.explore(examples, Step())[0] if model.explores else examples
+    collator = Collator(model, Compute())
+    copy = pickle.loads(pickle.dumps(collator))
+    assert all(weight.is_meta for weight in copy.recipe.parameters())
+    for ours, theirs in zip(*(c.micro_batches(examples, True, 1.0) for c in (copy, collator))):
+        assert ours.counts == theirs.counts
+        assert_close(model(ours), model(theirs), atol=0, rtol=0)

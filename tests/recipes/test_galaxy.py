@@ -4,9 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from actwise.batches.layouts import Excerpt
-from actwise.recipes.galaxy import Targets, divergence, gate
-from actwise.recipes.step import Compute
+from actwise.batches.layouts import Example
+from actwise.model.compute import Compute
+from actwise.recipes.collator import Collator
+from actwise.recipes.galaxy.recipe import Targets, divergence, gate
 from tests import plain, toys
 
 each_layout = pytest.mark.parametrize("layout", ["turn", "dialog"])
@@ -28,10 +29,10 @@ def gradients(model):
     [(1, 0.0), (1500, 0.0), (10**6, 0.0), (1500, 1e-12)],  # The last takes dropout's own kernel.
 )
 def test_packed_losses_and_gradients_equal_the_plain_ones(layout, micro_tokens, dropout):
-    model, excerpts = toys.model(layout, dropout=dropout), toys.excerpts()
-    packed = toys.packed_losses(model, excerpts, Compute(micro_tokens=micro_tokens))
+    model, examples = toys.model(layout, dropout=dropout), toys.examples()
+    packed = toys.packed_losses(model, examples, Compute(micro_tokens=micro_tokens))
     packed_gradients = gradients(model)
-    expected = plain.losses(model, excerpts)
+    expected = plain.losses(model, examples)
     sum(expected.values()).backward()
     assert_close({name: packed[name] for name in expected}, expected)
     assert packed["kl"] < 1e-9
@@ -41,9 +42,9 @@ def test_packed_losses_and_gradients_equal_the_plain_ones(layout, micro_tokens, 
 @each_layout
 def test_bf16_stays_near_fp32(layout):
     model = toys.model(layout)
-    exact = toys.packed_losses(model, toys.excerpts())
+    exact = toys.packed_losses(model, toys.examples())
     exact_gradient = torch.cat([g.flatten() for g in gradients(model).values()])
-    rough = toys.packed_losses(model, toys.excerpts(), Compute(precision="bf16"))
+    rough = toys.packed_losses(model, toys.examples(), Compute(precision="bf16"))
     rough_gradient = torch.cat([g.flatten() for g in gradients(model).values()])
     assert_close(rough, exact, atol=0.02, rtol=0.01)
     assert 0.99 < F.cosine_similarity(rough_gradient, exact_gradient, 0) < 1
@@ -51,9 +52,9 @@ def test_bf16_stays_near_fp32(layout):
 
 def test_compiled_layers_equal_eager_ones():
     model = toys.model("dialog")
-    eager = toys.packed_losses(model, toys.excerpts()), gradients(model)
+    eager = toys.packed_losses(model, toys.examples()), gradients(model)
     model.stack.compile_layers()
-    compiled = toys.packed_losses(model, toys.excerpts()), gradients(model)
+    compiled = toys.packed_losses(model, toys.examples()), gradients(model)
     assert_close(compiled, eager, atol=2e-6, rtol=1e-4)
 
 
@@ -62,10 +63,10 @@ def test_no_reply_token_reaches_the_act_head_or_an_earlier_position(layout):
     model, rng = toys.model(layout), np.random.default_rng(0)
     turns = toys.dialog(rng, 8)
     turns[5] = turns[5]._replace(tokens=np.arange(10, 20))
-    before = toys.states(model, [Excerpt(turns, [5], {})])
+    before = toys.states(model, [Example(turns, [5], {})])
     turns[5].tokens[4] = 50
     turns[6] = turns[6]._replace(tokens=np.arange(30, 33))
-    after = toys.states(model, [Excerpt(turns, [5], {})])
+    after = toys.states(model, [Example(turns, [5], {})])
     for read in ("act", "act_again"):
         assert torch.equal(before[read], after[read])
     changed = (before["reply"] != after["reply"]).any(1)
@@ -78,12 +79,12 @@ def test_each_reply_of_a_dialog_pass_equals_the_dialog_cut_off_at_it(turns, long
     dialog = toys.dialog(rng, turns, longest, peers=peers)
     replies = [at for at, turn in enumerate(dialog) if turn.is_reply]
     negatives = {at: toys.words(rng, 9) for at in replies}
-    pieces = list(model.layout.pieces(Excerpt(dialog, replies, negatives), model.views(True)))
+    pieces = list(model.layout.pieces(Example(dialog, replies, negatives), model.views(True)))
     assert len(pieces) > 1
     for piece in pieces:
         served = [at for at in replies if any(dialog[at] is reply for reply in piece.replies)]
-        together = toys.states(model, [Excerpt(dialog, served, negatives)])
-        alone = [toys.states(model, [Excerpt(dialog[: at + 1], [at], negatives)]) for at in served]
+        together = toys.states(model, [Example(dialog, served, negatives)])
+        alone = [toys.states(model, [Example(dialog[: at + 1], [at], negatives)]) for at in served]
         for read, found in together.items():
             assert_close(found, torch.cat([each[read] for each in alone]))
 
@@ -91,7 +92,7 @@ def test_each_reply_of_a_dialog_pass_equals_the_dialog_cut_off_at_it(turns, long
 @each_layout
 def test_nothing_but_its_text_tells_the_true_candidate_from_the_false(layout):
     turns = toys.dialog(np.random.default_rng(2), 6, longest=70)
-    same = Excerpt(turns, [1, 3, 5], {at: turns[at].tokens for at in (1, 3, 5)})
+    same = Example(turns, [1, 3, 5], {at: turns[at].tokens for at in (1, 3, 5)})
     states = toys.states(toys.model(layout), [same])
     assert_close(states["true"], states["false"])
 
@@ -110,7 +111,7 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
     acts = torch.zeros(6, 20)
     acts[0, 3] = acts[1, 4] = acts[1, 7] = 1
     none, no_labels = torch.zeros(0, 32), torch.zeros(0, dtype=torch.long)
-    states = dict.fromkeys(model.reads, none) | {"act": first, "act_again": second}
+    states = dict.fromkeys(model.output_names, none) | {"act": first, "act_again": second}
     sums = model.sums(states, Targets(no_labels, acts, torch.zeros_like(acts), no_labels))
 
     z1, z2 = model.act_head(first), model.act_head(second)
@@ -129,7 +130,7 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
 
 @each_layout
 def test_the_two_views_differ_under_dropout(layout):
-    assert toys.packed_losses(toys.model(layout, dropout=0.3), toys.excerpts())["kl"] > 1e-3
+    assert toys.packed_losses(toys.model(layout, dropout=0.3), toys.examples())["kl"] > 1e-3
 
 
 @each_layout
@@ -138,10 +139,13 @@ def test_a_weight_of_zero_removes_its_rows_and_changes_no_other_loss(layout, off
     full = toys.model(layout)
     less = toys.model(layout, full.weights | dict.fromkeys(off, 0.0))
     rows = [
-        sum(batch.counts["tokens"] for batch in model.micro_batches(toys.excerpts(), Compute()))
+        sum(
+            batch.counts["tokens"]
+            for batch in Collator(model, Compute()).micro_batches(toys.examples())
+        )
         for model in (less, full)
     ]
-    found, expected = (toys.packed_losses(model, toys.excerpts()) for model in (less, full))
+    found, expected = (toys.packed_losses(model, toys.examples()) for model in (less, full))
     assert rows[0] < rows[1]
     assert not set(off) & set(found)
     assert_close(found, {name: expected[name] for name in found})
@@ -153,16 +157,18 @@ def test_a_weight_of_zero_removes_its_rows_and_changes_no_other_loss(layout, off
 def test_any_loss_trains_alone_and_every_example_is_counted(layout, only):
     model = toys.model(layout)
     model.weights = {name: float(name == only) for name in model.losses}
-    excerpts = toys.excerpts()
-    assert only in toys.packed_losses(model, excerpts)
-    counted = sum(batch.counts["examples"] for batch in model.micro_batches(excerpts, Compute()))
-    served = [e.negatives if only == "selection" else e.replies for e in excerpts]
+    examples = toys.examples()
+    assert only in toys.packed_losses(model, examples)
+    counted = sum(
+        batch.counts["examples"] for batch in Collator(model, Compute()).micro_batches(examples)
+    )
+    served = [e.negatives if only == "selection" else e.replies for e in examples]
     assert counted >= sum(map(len, served))
 
 
 def test_without_the_gate_every_unlabelled_reply_counts_fully():
-    assert toys.packed_losses(toys.model("dialog"), toys.excerpts())["gate"] < 0.9
-    assert toys.packed_losses(toys.model("dialog", gate=False), toys.excerpts())["gate"] == 1
+    assert toys.packed_losses(toys.model("dialog"), toys.examples())["gate"] < 0.9
+    assert toys.packed_losses(toys.model("dialog", gate=False), toys.examples())["gate"] == 1
 
 
 def test_pseudo_labels_equal_labelling_with_the_models_own_predictions():
@@ -172,12 +178,14 @@ def test_pseudo_labels_equal_labelling_with_the_models_own_predictions():
     replies = list(range(1, 12, 2))
 
     def act_loss(turns, progress):
-        (batch,) = model.micro_batches([Excerpt(turns, replies, {})], Compute(), True, progress)
+        (batch,) = Collator(model, Compute()).micro_batches(
+            [Example(turns, replies, {})], True, progress
+        )
         return model(batch)["act"] / batch.counts["act"]
 
     labeled = list(turns)
     for at, row in zip(
-        replies, model.act_logits(toys.states(model, [Excerpt(turns, replies, {})]))
+        replies, model.act_logits(toys.states(model, [Example(turns, replies, {})]))
     ):
         labeled[at] = turns[at]._replace(acts=turns[at].acts or (row > 0).nonzero()[:, 0].tolist())
     assert_close(act_loss(turns, 0.6), act_loss(labeled, 0.0))

@@ -8,10 +8,13 @@ import pytest
 import torch
 
 from actwise.batches.sampling import Split
-from actwise.model.decoding import Decoding
-from actwise.recipes.base import keys_of, one_by_one
-from actwise.recipes.jsa import acceptance
-from actwise.recipes.step import Compute, Step
+from actwise.generation.settings import Decoding
+from actwise.model.compute import Compute
+from actwise.recipes.base import random_keys, split_replies
+from actwise.recipes.collator import Collator
+from actwise.recipes.registry import settings_class
+from actwise.recipes.step import Step
+from actwise.recipes.task.jsa import acceptance
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
 from tests import jobs
@@ -28,12 +31,13 @@ def job(tmp_path_factory, bert, shop):
 
 
 def untrained(job, recipe="jsa", proposals="sampled", outputs=None):
-    from actwise.recipes.catalog import traits_of
 
     options = job.spec.options | {"proposals": proposals}
     spec = dataclasses.replace(job.spec, options=options, outputs=outputs or job.spec.outputs)
     torch.manual_seed(0)
-    model = traits_of(recipe).load()(spec, None, read_tokenizer(job.shards[0] / "tokenizer.json"))
+    model = settings_class(recipe).load()(
+        spec, None, read_tokenizer(job.shards[0] / "tokenizer.json")
+    )
     model.most_state_tokens, model.most_act_tokens = 3, 2
     with torch.no_grad():
         for weight in model.parameters():
@@ -49,7 +53,7 @@ def dialogs(job, labeled, count=8):
 @pytest.mark.parametrize("proposals", ["sampled", "greedy"])
 def test_only_sampled_proposals_converge_to_the_exact_posterior(job, proposals):
     whole = untrained(job)
-    codec, (first, *_) = whole.codec, one_by_one(dialogs(job, False))
+    codec, (first, *_) = whole.codec, split_replies(dialogs(job, False))
     free = [codec.end_state, codec.end_acts, *codec.text("red")]
     model = untrained(job, proposals=proposals, outputs=[0, job.spec.eos, *free])
     model.most_state_tokens = model.most_act_tokens = 1
@@ -83,22 +87,22 @@ def test_the_acceptance_probability():
 
 
 def test_proposals_from_the_exact_posterior_are_all_accepted(job, monkeypatch):
-    model, excerpts = untrained(job), dialogs(job, False)
+    model, examples = untrained(job), dialogs(job, False)
 
-    def posterior(excerpts, latents):
+    def posterior(examples, latents):
         """The joint probability, over a constant."""
-        whole = list(map(model.explained, excerpts, latents))
+        whole = list(map(model.explained, examples, latents))
         return model.log_probs(model.stack, model.pieces_of(whole, model.views(False)))[0] + 7
 
     monkeypatch.setattr(model, "log_proposal", posterior)
-    model.explore(excerpts, Step(seed=1))
-    _, found = model.explore(excerpts, Step(seed=2))
+    model.explore(examples, Step(seed=1))
+    _, found = model.explore(examples, Step(seed=2))
     assert found["acceptance_rate"] == 1 > found["unchanged_proposals"]
 
 
 def test_after_a_rejection_everything_holds_the_old_latent(job, monkeypatch):
-    model, excerpts = untrained(job), dialogs(job, False)
-    before, _ = model.explore(excerpts, Step(seed=1))
+    model, examples = untrained(job), dialogs(job, False)
+    before, _ = model.explore(examples, Step(seed=1))
     cached, seen, propose = dict(model.latents), [], model.propose
 
     def watched(turns, decoding):
@@ -106,25 +110,29 @@ def test_after_a_rejection_everything_holds_the_old_latent(job, monkeypatch):
         return propose(turns, decoding)
 
     monkeypatch.setattr(model, "propose", watched)
-    monkeypatch.setattr("actwise.recipes.jsa.acceptance", lambda new, old: torch.zeros_like(new))
-    after, found = model.explore(excerpts, Step(seed=2))
+    monkeypatch.setattr(
+        "actwise.recipes.task.jsa.acceptance", lambda new, old: torch.zeros_like(new)
+    )
+    after, found = model.explore(examples, Step(seed=2))
     assert found["acceptance_rate"] == found["unchanged_proposals"] < 0.5
     assert model.latents == cached
     labels = [model.labels(model.pieces_of(some, model.views(True))) for some in (before, after)]
     assert np.array_equal(*labels)
-    contexts = [model.recent(e.turns, e.replies[0])[0].tokens.tolist() for e in one_by_one(before)]
+    contexts = [
+        model.recent(e.turns, e.replies[0])[0].tokens.tolist() for e in split_replies(before)
+    ]
     assert sorted(seen) == sorted(contexts)
 
 
 def test_a_batchs_other_members_change_no_weight_and_no_decision(job):
-    together, apart, excerpts = untrained(job), untrained(job), dialogs(job, False, 14)
+    together, apart, examples = untrained(job), untrained(job), dialogs(job, False, 14)
     for seed in range(3):
-        explored, _ = together.explore(excerpts, Step(seed=seed))
-        for excerpt in excerpts:
-            apart.explore([excerpt], Step(seed=seed))
+        explored, _ = together.explore(examples, Step(seed=seed))
+        for example in examples:
+            apart.explore([example], Step(seed=seed))
         assert together.latents == apart.latents
-    turns = one_by_one(explored)
-    latents = [together.latents[key] for key in keys_of(turns)]
+    turns = split_replies(explored)
+    latents = [together.latents[key] for key in random_keys(turns)]
     alone = [together.log_weights([turn], [latent]) for turn, latent in zip(turns, latents)]
     torch.testing.assert_close(together.log_weights(turns, latents), torch.cat(alone))
 
@@ -134,11 +142,11 @@ def test_corrupting_the_hidden_labels_changes_nothing(job, bert, tmp_path, recip
     split = Split(Shards(job.shards), "train", 0.3)
     hidden = split.shards.key[split.among & (split.labeled_replies == 0)]
     kept = split.shards.key[split.labeled_replies > 0]
-    from actwise.tasks.corpus import Corpus, text_key
+    from actwise.tasks.corpus import TaskCorpus, text_key
     from actwise.tasks.options import TaskOptions
 
     records = toy_shop.records()
-    read = Corpus.read(job.config.data, TaskOptions(task="own"), print).dialogs
+    read = TaskCorpus.read(job.config.data, TaskOptions(task="own"), print).dialogs
     wrong = copy.deepcopy(records)
     for record, dialog in zip(wrong, read):
         if text_key(dialog) in set(hidden.tolist()) - set(kept.tolist()):
@@ -153,9 +161,9 @@ def test_corrupting_the_hidden_labels_changes_nothing(job, bert, tmp_path, recip
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
-def gradients(model, excerpts, loss):
-    explored, _ = model.explore(excerpts, Step())
-    (batch,) = model.train().micro_batches(explored, Compute(micro_tokens=10**6))
+def gradients(model, examples, loss):
+    explored, _ = model.explore(examples, Step())
+    (batch,) = Collator(model.train(), Compute(micro_tokens=10**6)).micro_batches(explored)
     model.zero_grad()
     sums = model(batch)
     sums[loss].backward()
@@ -178,5 +186,5 @@ def test_each_loss_of_the_baselines_reaches_the_models_that_it_should(job):
     assert gradients(untrained(job), unlabeled, "generation")[0] == {"stack"}
     assert gradients(untrained(job), unlabeled, "inference")[0] == {"inference"}
     moved, count = gradients(untrained(job, "self-training"), unlabeled, "reconstruction")
-    replies = [variational.parts(e.turns[e.replies[0]])[1] for e in one_by_one(unlabeled)]
+    replies = [variational.parts(e.turns[e.replies[0]])[1] for e in split_replies(unlabeled)]
     assert (moved, count) == ({"stack"}, sum(len(reply) + 1 for reply in replies))

@@ -10,36 +10,32 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.testing import assert_close
 
-from actwise.batches.layouts import Excerpt
-from actwise.model.decoding import Decoding
-from actwise.model.spec import ModelSpec, Shape
+from actwise.batches.layouts import Example
+from actwise.generation.settings import Decoding
+from actwise.model.compute import Compute
+from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.stack import Stack
-from actwise.recipes import pointer
 from actwise.recipes.base import REPLIES, Recipe, with_reply
-from actwise.recipes.bob import unlikelihood
-from actwise.recipes.catalog import traits_of
-from actwise.recipes.knowledge import Choice, pseudo_ground_truth
-from actwise.recipes.step import Compute, Method, Step
+from actwise.recipes.bob.recipe import unlikelihood
+from actwise.recipes.collator import Collator
+from actwise.recipes.knowledge import pointer
+from actwise.recipes.knowledge.recipe import Choice, pseudo_ground_truth
+from actwise.recipes.registry import make_settings, recipe_class
+from actwise.recipes.step import Method, Step
 from actwise.shards.turn import ASSISTANT, USER, Turn
-from actwise.training import methods
 
 WORDS = ["?", "<", ">", '"', ".", *(f"w{number}" for number in range(5, 40))]
 QUOTE, STOP = 3, 4
 
 
 def built(recipe, weights=(), **options):
-    traits, tokenizer = (
-        traits_of(recipe),
-        Tokenizer(models.WordLevel({w: n for n, w in enumerate(WORDS)}, "?")),
-    )
+    tokenizer = Tokenizer(models.WordLevel({w: n for n, w in enumerate(WORDS)}, "?"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    group = {name.lower(): kind for name, kind in vars(methods).items()}[traits.options]
-    shape = Shape(len(WORDS) + traits.markers, 32, 2, 2, 64, family=traits.family)
-    options = group(**options).model_dump() | {"selects": True}
-    spec = ModelSpec(recipe, traits.layout, shape, [], 1, 2, "", traits.limits, options)
+    settings = make_settings(recipe, {f"loss.{name}": w for name, w in dict(weights).items()})
+    config = BackboneConfig(len(WORDS) + settings.markers, 32, 2, 2, 64, family=settings.family)
+    spec = ModelSpec(recipe, settings.layout, config, [], 1, 2, "", settings.limits, options)
     torch.manual_seed(0)
-    method = Method(methods.LossWeights(**dict(weights)).model_dump())
-    return traits.load()(spec, method, tokenizer).eval()
+    return recipe_class(recipe)(spec, Method(settings.weights), tokenizer).eval()
 
 
 def said(asked, reply, wrong=None, dialog=0, relation=0, **grounds):
@@ -48,20 +44,22 @@ def said(asked, reply, wrong=None, dialog=0, relation=0, **grounds):
         Turn(np.array(asked), USER),
         Turn(np.array(reply), ASSISTANT, True, relation=relation, **grounds),
     ]
-    return Excerpt(turns, [1], {1: np.array(wrong)} if wrong else {}, dialog)
+    return Example(turns, [1], {1: np.array(wrong)} if wrong else {}, dialog)
 
 
-def batch_of(model, excerpts, training=False, progress=0.0):
-    (batch,) = model.micro_batches(excerpts, Compute(micro_tokens=10**6), training, progress)
+def batch_of(model, examples, training=False, progress=0.0):
+    (batch,) = Collator(model, Compute(micro_tokens=10**6)).micro_batches(
+        examples, training, progress
+    )
     return batch
 
 
-def fit(model, excerpts, steps, lr=5e-3, only=None):
-    """`excerpts` may be a function of the step."""
+def fit(model, examples, steps, lr=5e-3, only=None):
+    """`examples` may be a function of the step."""
     adam = torch.optim.Adam(model.parameters(), lr)
     for step in range(1, steps + 1):
         batch = batch_of(
-            model.train(), excerpts(step) if callable(excerpts) else excerpts, True, 1 - step / 1e6
+            model.train(), examples(step) if callable(examples) else examples, True, 1 - step / 1e6
         )
         adam.zero_grad()
         sums = model(batch)
@@ -100,7 +98,7 @@ def test_plato_trains_its_posterior_without_the_selection_loss():
 
 def test_plato_writes_both_replies_where_a_plain_model_writes_one():
     replies = {5: [[10, 11], [12, 13]], 6: [[14, 15], [16, 17]]}
-    excerpts = [
+    examples = [
         said([asked], reply, wrong, dialog=n)
         for n, (asked, at, other) in enumerate(4 * [*itertools.product(replies, (0, 1), (0, 1))])
         for reply, wrong in [(replies[asked][at], replies[11 - asked][other])]
@@ -111,7 +109,7 @@ def test_plato_writes_both_replies_where_a_plain_model_writes_one():
         torch.manual_seed(0)
         for matrix in (weight for weight in each.parameters() if weight.dim() > 1):
             torch.nn.init.normal_(matrix, std=0.2)  # As in a trained BERT, the slot reads the text.
-        fit(each, excerpts, 150, 3e-3)
+        fit(each, examples, 150, 3e-3)
     for (asked, expected), found in zip(replies.items(), model.candidates(prompts, Decoding())):
         assert all(reply in found for reply in expected)
         own, others = (
@@ -119,7 +117,7 @@ def test_plato_writes_both_replies_where_a_plain_model_writes_one():
         )
         assert own.min() > others.max()
     assert [len(some) for some in plain.candidates(prompts, Decoding())] == [1, 1]
-    batch = batch_of(model, excerpts)
+    batch = batch_of(model, examples)
     scores = model.scores(model(batch), batch.counts)
     assert scores["latents_used"] > 1.9 and scores["token_nll"] >= math.log(2) / 3 - 1e-4
     assert scores["latent_information"] > 0.3
@@ -128,7 +126,7 @@ def test_plato_writes_both_replies_where_a_plain_model_writes_one():
 def test_dialogpt_counts_only_the_turns_that_have_weight():
     model = built("dialogpt")
     turns = [Turn(np.array(t), at % 2, at == 2) for at, t in enumerate(([5, 6], [7], [8, 9]))]
-    batch = batch_of(model, [Excerpt(turns, [2], {})])
+    batch = batch_of(model, [Example(turns, [2], {})])
     assert batch.pack.tokens.tolist() == [5, 6, 1, 7, 1, 8, 9]
     assert batch.pack.positions.tolist() == list(range(7))
     by_hand = -model.logits(batch).log_softmax(-1)[[0, 1, 2], [8, 9, 2]].mean()
@@ -137,12 +135,12 @@ def test_dialogpt_counts_only_the_turns_that_have_weight():
 
 def test_mmi_prefers_the_specific_reply_to_the_bland_one():
     bland, prompts = [30, 31], range(5, 9)
-    excerpts = [
+    examples = [
         said([p], bland if n < 3 else [p + 10], dialog=p) for p in prompts for n in range(5)
     ]
-    model = fit(built("dialogpt", mmi=True), excerpts, 120)
-    assert model.respond(excerpts[::5], Decoding()) == [bland] * 4
-    assert model.respond(excerpts[::5], model.decoding) == [[p + 10] for p in prompts]
+    model = fit(built("dialogpt", mmi=True), examples, 120)
+    assert model.respond(examples[::5], Decoding()) == [bland] * 4
+    assert model.respond(examples[::5], model.decoding) == [[p + 10] for p in prompts]
 
 
 F, F_END, OWN, OWN_END, OTHER, OTHER_END, START, END = (
@@ -160,9 +158,9 @@ MARKED = [F, 20, 21, F_END, OWN, 5, OWN_END, OTHER, 6, OTHER_END, START, 7]
     ],
 )
 def test_each_marking_gives_its_ids(marking, ids, end):
-    model, excerpt = built("single-input", marking=marking), said([6], [7], persona=[[20], [21]])
-    excerpt = excerpt._replace(turns=[Turn(np.array([5]), ASSISTANT), *excerpt.turns], replies=[2])
-    batch = batch_of(model, [excerpt], training=True)
+    model, example = built("single-input", marking=marking), said([6], [7], persona=[[20], [21]])
+    example = example._replace(turns=[Turn(np.array([5]), ASSISTANT), *example.turns], replies=[2])
+    batch = batch_of(model, [example], training=True)
     assert batch.pack.tokens.tolist() == ids
     assert [*batch.targets.context_labels, *batch.targets.labels] == [*ids[1:], end]
     if marking == "embeddings":
@@ -185,11 +183,11 @@ def test_each_marking_gives_its_ids(marking, ids, end):
     ],
 )
 def test_the_reply_follows_the_facts(recipe, options):
-    excerpts = [
+    examples = [
         said([asked], [fact + 10], persona=[[fact]]) for asked in (5, 6) for fact in (20, 21, 22)
     ]
-    model = fit(built(recipe, **options), excerpts, 150, 3e-3)
-    assert model.respond(excerpts, Decoding()) == [[30], [31], [32]] * 2
+    model = fit(built(recipe, **options), examples, 150, 3e-3)
+    assert model.respond(examples, Decoding()) == [[30], [31], [32]] * 2
 
 
 def test_label_smoothing_spreads_a_tenth_over_the_other_tokens():
@@ -215,26 +213,26 @@ def test_a_fresh_multi_input_decoder_is_the_pretrained_model():
 
 
 def test_multi_input_keeps_its_contexts_apart_and_ignores_its_neighbours():
-    model, excerpts = (
+    model, examples = (
         built("multi-input"),
         [said([5, 6], [7], persona=[[fact]]) for fact in (20, 21)],
     )
-    first, second = (model.states(batch_of(model, [excerpt])) for excerpt in excerpts)
+    first, second = (model.states(batch_of(model, [example])) for example in examples)
     assert_close(first["history"], second["history"])
     assert not torch.allclose(first["reply"], second["reply"])
     others = [said([9] * 40, [7], persona=[[22] * 30]), said([9], [8])]
     assert_close(
-        model.fit([*others, excerpts[0]]),
-        torch.cat([model.fit([e]) for e in [*others, excerpts[0]]]),
+        model.fit([*others, examples[0]]),
+        torch.cat([model.fit([e]) for e in [*others, examples[0]]]),
     )
 
 
 def test_risk_moves_the_beam_towards_the_reply():
-    model, excerpts = built("single-input", {"risk": 1}), [said([5], [7, 8])]
-    guessed = [excerpts[0]._replace(found={1: [[9, 10], [7, 8], [7]]})]
+    model, examples = built("single-input", {"risk": 1}), [said([5], [7, 8])]
+    guessed = [examples[0]._replace(found={1: [[9, 10], [7, 8], [7]]})]
     fit(model, guessed, 20, only="risk")
     assert (
-        model.fit([with_reply(excerpts[0], guess) for guess in guessed[0].found[1]]).argmax() == 1
+        model.fit([with_reply(examples[0], guess) for guess in guessed[0].found[1]]).argmax() == 1
     )
 
 
@@ -265,7 +263,7 @@ def test_the_pointer_ignores_order_and_padding_never_repeats_and_stops():
 def test_reinforcement_alone_finds_the_useful_sentence(monkeypatch):
     model = built("knowledge", warmup_share=0)
     orders = list(itertools.permutations([[20, 21], [22, 23], [24, 25]]))
-    excerpts = [
+    examples = [
         said([5], [20, 21], dialog=n, knowledge=orders[n % 6], chosen=[[20, 21]]) for n in range(12)
     ]
 
@@ -274,29 +272,29 @@ def test_reinforcement_alone_finds_the_useful_sentence(monkeypatch):
 
     monkeypatch.setattr(model, "respond", echo)
     generator = {name: tensor.clone() for name, tensor in model.stack.state_dict().items()}
-    fit(model, lambda step: model.explore(excerpts, Step(seed=step))[0], 40, 1e-3, only="pick")
+    fit(model, lambda step: model.explore(examples, Step(seed=step))[0], 40, 1e-3, only="pick")
     tried = Counter()
     for seed in range(10):
         tried.update(
             e.turns[1].knowledge[e.found.taught[0]][0]
-            for e in model.explore(excerpts, Step(seed=seed))[0]
+            for e in model.explore(examples, Step(seed=seed))[0]
         )
     assert tried[20] / tried.total() > 0.9
     assert_close(model.stack.state_dict(), generator)
-    batch = batch_of(model, excerpts)
+    batch = batch_of(model, examples)
     assert model.scores(model(batch), batch.counts)["knowledge_accuracy"] == 1
 
     monkeypatch.setattr(model, "rewards", lambda tried: [0.5] * len(tried))
-    sums = model.train()(batch_of(model, model.explore(excerpts, Step())[0], True))
+    sums = model.train()(batch_of(model, model.explore(examples, Step())[0], True))
     assert reached(model, sums["generation"]) == {"stack"} and not reached(model, sums["pick"])
 
 
 def test_the_generator_reads_the_chosen_knowledge_or_what_fits_of_all():
-    excerpt = said([5], [7], knowledge=[[20] * 60, [21] * 60])
+    example = said([5], [7], knowledge=[[20] * 60, [21] * 60])
     chosen = batch_of(
-        built("knowledge"), [excerpt._replace(found=Choice([1]))]
+        built("knowledge"), [example._replace(found=Choice([1]))]
     ).pack.tokens.tolist()
-    cut = batch_of(built("knowledge", select=False), [excerpt]).pack.tokens.tolist()
+    cut = batch_of(built("knowledge", select=False), [example]).pack.tokens.tolist()
     assert [(tokens.count(20), tokens.count(21)) for tokens in (chosen, cut)] == [(0, 60), (60, 3)]
 
 
@@ -319,7 +317,7 @@ def test_unlikelihood():
 
 @pytest.mark.parametrize("hidden", [False, True])
 def test_bob_learns_consistency_only_from_the_premise(hidden):
-    excerpts = [
+    examples = [
         said(
             [9 if hidden else premise],
             [hypothesis],
@@ -328,8 +326,8 @@ def test_bob_learns_consistency_only_from_the_premise(hidden):
         for premise in (20, 21)
         for hypothesis in (30, 31)
     ]
-    model = fit(built("bob", {"entailed": 0.6, "contradicted": 0.4}), excerpts, 80)
-    batch = batch_of(model, excerpts)
+    model = fit(built("bob", {"entailed": 0.6, "contradicted": 0.4}), examples, 80)
+    batch = batch_of(model, examples)
     difference = model.scores(model(batch), batch.counts)["delta_p"]
     assert abs(difference) < 1e-4 if hidden else difference > 2
 

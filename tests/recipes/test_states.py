@@ -8,34 +8,37 @@ from torch.testing import assert_close
 import actwise
 from actwise.batches.sampling import Split
 from actwise.recipes.base import REPLIES
-from actwise.recipes.markers import initialise_markers
-from actwise.recipes.slot_induction import NO_SLOT, SlotInduction
+from actwise.recipes.galaxy.slot_induction import NO_SLOT, SlotInduction
+from actwise.recipes.registry import recipe_class
+from actwise.recipes.task.markers import initialise_markers
 from actwise.shards.tokenizer import load_tokenizer, parse_tokenizer
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from tests import jobs
 
 
 def built(job):
-    return job.config.traits.load()(job.spec, None, parse_tokenizer(job.tokenizer))
+    return recipe_class(job.spec.recipe)(job.spec, None, parse_tokenizer(job.tokenizer))
 
 
 def spelt(model, piece):
     def name(token):
         return model.tokenizer.id_to_token(max(token, 0))
 
-    return [(list(map(name, s.tokens.tolist())), *s[1:-1], bool(s.read)) for s in piece.passages[0]]
+    return [
+        (list(map(name, s.tokens.tolist())), *s[1:-1], bool(s.output)) for s in piece.sequences[0]
+    ]
 
 
 @pytest.mark.parametrize("layout", ["dialog", "turn"])
 def test_pretraining_sees_the_sequences_of_finetuning(tmp_path, bert, shop, layout, monkeypatch):
-    monkeypatch.setattr("actwise.recipes.state_tracking._SWAP_CHANCE", 0)
+    monkeypatch.setattr("actwise.recipes.galaxy.states._SWAP_CHANCE", 0)
     common, found = {"data": shop["data"], "backbone": bert, "layout": layout}, []
     for name, task in (("pre", {}), ("task", {"task": "own"})):
         with jobs.prepared(tmp_path / name, common, task) as job:
             model, shards = built(job), jobs.shards_of(job)
         splits = [Split(shards, part) for part in ("train", "valid")]
-        excerpts = [e for s in splits for e in s.read(s.held_out(10**6), None)]
-        pieces = model.pieces_of(excerpts, REPLIES) if task else model.training_pieces(excerpts, 0)
+        examples = [e for s in splits for e in s.read(s.held_out(10**6), None)]
+        pieces = model.pieces_of(examples, REPLIES) if task else model.training_pieces(examples, 0)
         found.append({repr(spelt(model, piece)) for piece in pieces})
     assert len(found[0]) > 50 and found[0] == found[1]
 
@@ -56,7 +59,7 @@ def test_a_run_learns_states_and_never_says_a_marker(tmp_path, bert, shop):
     losses = [row["loss/state"] for row in jobs.rows(tmp_path) if row["loss/state"]]
     assert losses[-1] < losses[0] / 2
     model = actwise.load(tmp_path).recipe
-    assert {*model._state_examples.codec.ids.values()} <= {*model.banned}
+    assert {*model._state_examples.codec.ids.values()} <= {*model.suppressed_tokens}
 
 
 def test_values_are_the_words_that_assistants_repeat():

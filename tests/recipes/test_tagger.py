@@ -9,15 +9,14 @@ import torch
 from torch.testing import assert_close
 
 import actwise
-from actwise.batches.layouts import Excerpt
+from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler
-from actwise.recipes.step import Compute
-from actwise.recipes.tagging import StoredTagger
+from actwise.model.compute import Compute
+from actwise.recipes.galaxy.tagging import StoredTagger
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tagging.report import report
 from actwise.tagging.utterances import Utterances
 from actwise.training.evaluate import evaluate
-from actwise.training.job import mixture
 from actwise.training.using import EvaluateConfig
 from tests import jobs, toys
 
@@ -79,11 +78,11 @@ def test_probabilities_match_the_noise_in_the_labels():
     train, test = ([noisy(planted(rng, True)) for _ in range(300)] for _ in range(2))
     labels = np.eye(2 * ACTS)[[turn.acts[0] for turns in test for turn in turns]]
     found = report(Utterances.of_turns(test), fitted(train)(test).numpy(), labels, "abcdefgh")
-    for figures in found.values():
-        low, high = figures["interval"]
-        assert low < figures["f1"] < high and 0.7 < figures["f1"] < 0.82  # The best is 0.775.
-        assert figures["calibration_error"] < 0.04
-        assert len(figures["acts"]) == ACTS and figures["confusions"][0]["turns"] > 5
+    for metrics in found.values():
+        low, high = metrics["interval"]
+        assert low < metrics["f1"] < high and 0.7 < metrics["f1"] < 0.82  # The best is 0.775.
+        assert metrics["calibration_error"] < 0.04
+        assert len(metrics["acts"]) == ACTS and metrics["confusions"][0]["turns"] > 5
 
 
 def test_a_tag_trains_as_the_same_label_would():
@@ -91,11 +90,11 @@ def test_a_tag_trains_as_the_same_label_would():
     model = toys.model("dialog")
     model.tagger.fit([toys.dialog(rng, 8) for _ in range(20)], len(toys.ACTS))
     turns = toys.dialog(rng, 12, labeled=0.4)
-    tagged = model.tagger.tagged(Excerpt(turns, range(12), {})).turns
+    tagged = model.tagger.tagged(Example(turns, range(12), {})).turns
     labeled = [turn._replace(acts=turn.acts or turn.tags, tags=()) for turn in tagged]
 
     def losses(some):
-        (batch,) = model.micro_batches([Excerpt(some, list(range(1, 12, 2)), {})], Compute())
+        (batch,) = model.micro_batches([Example(some, list(range(1, 12, 2)), {})], Compute())
         sums = model(batch)
         return [sums[name] / batch.counts[name] for name in ("act", "tag")]
 
@@ -115,9 +114,9 @@ def few_labels(toy_settings, tmp_path_factory):
 
 
 def test_evaluate_and_python_use_the_runs_tagger(few_labels):
-    figures = evaluate(EvaluateConfig(model=str(few_labels[0]), replies=0))
+    metrics = evaluate(EvaluateConfig(model=str(few_labels[0]), replies=0))
     assert (
-        figures["tagger"]["assistant"]["f1"] == figures["tag_f1"] == few_labels[1]["valid/tag_f1"]
+        metrics["tagger"]["assistant"]["f1"] == metrics["tag_f1"] == few_labels[1]["valid/tag_f1"]
     )
     own = {"role": "assistant", "content": "goodbye", "acts": ["inform"]}
     system = {"role": "system", "content": "be kind"}
@@ -137,7 +136,7 @@ def test_a_few_labels_and_the_logs_train_the_policy(few_labels):
 @pytest.mark.parametrize("tag", [0, 10])
 def test_every_step_has_a_labelled_example(toy_settings, tmp_path, tag):
     with jobs.prepared(tmp_path, toy_settings, FEW, {"loss.tag": tag}) as job:
-        sampler = Sampler(jobs.shards_of(job), mixture(job.config))
+        sampler = Sampler(jobs.shards_of(job), job.mixture)
     assert all(any(pick.labeled for pick in sampler.picks(step)) for step in range(1, 300))
 
 
@@ -156,6 +155,6 @@ def test_going_on_with_unlabelled_logs_keeps_the_acts(
     later = {"data": str(tmp_path / "logs.jsonl"), "model": str(first), "precision": "fp32"}
     jobs.train_here(tmp_path / "later", FEW, later, {"labeled_ratio": 1, "lr": 2e-2})
     model = str(tmp_path / "later/model")
-    figures = evaluate(EvaluateConfig(model=model, data=[toy_settings["data"]], replies=0))
-    assert figures["act_f1"] > 0.9
+    metrics = evaluate(EvaluateConfig(model=model, data=[toy_settings["data"]], replies=0))
+    assert metrics["act_f1"] > 0.9
     assert actwise.load(model).recipe.tagger.is_fitted

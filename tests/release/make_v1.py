@@ -18,9 +18,9 @@ import torch
 import transformers
 
 import actwise
+from actwise.engine.loop import train
+from actwise.engine.process_group import join_process_group
 from actwise.training.config import PretrainConfig
-from actwise.training.group import join_group
-from actwise.training.loop import train
 from actwise.training.pretrain import recorded
 from actwise.training.run import locate
 from tests import jobs, shop
@@ -79,7 +79,7 @@ def command(*words):
 def run(out, settings, stop_after=None):
     with jobs.prepared(out, settings) as job:
         recorded(job)
-        train(job, join_group(), jobs.Listener(stop_after))
+        train(job, join_process_group(), jobs.Listener(stop_after))
 
 
 def main():

@@ -9,7 +9,7 @@ import pytest
 
 import actwise
 from actwise.cli.main import main
-from actwise.recipes.catalog import RECIPES
+from actwise.recipes.registry import RECIPES
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.sweep import sweep
 from actwise.training.config import PretrainConfig
@@ -86,9 +86,9 @@ def test_the_same_command_finds_a_run_that_was_named_after_its_settings(stored):
 @pytest.mark.parametrize(("run", "kind"), [("runs/first", "pretrain"), ("runs/shop", "finetune")])
 def test_a_finished_run_evaluates_replies_and_trains_no_more(stored, capfd, run, kind):
     case = stored["finished"][run]
-    figures = command(capfd, "evaluate", f"--model={run}", "--split=valid")
+    metrics = command(capfd, "evaluate", f"--model={run}", "--split=valid")
     names = {"token_nll", "act_f1", "selection_accuracy", "combined"} & case["figures"].keys()
-    assert {n: figures[n] for n in names} == pytest.approx(
+    assert {n: metrics[n] for n in names} == pytest.approx(
         {n: case["figures"][n] for n in names}, 1e-3
     )
     assert case["reply"].items() <= actwise.load(run).reply(DIALOG, max_tokens=12).items()

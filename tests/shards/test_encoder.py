@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from tokenizers import pre_tokenizers
 
 from actwise.errors import UserError
-from actwise.shards import encoder
-from actwise.shards.encoder import Encoder
+from actwise.shards.pipeline import encoder
+from actwise.shards.pipeline.encoder import Encoder
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
 
 BERT, GPT2 = "google-bert/bert-base-uncased", "distilbert/distilgpt2"

@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from actwise.errors import UserError
-from actwise.shards import jobs
 from actwise.shards.ingest import ingest
+from actwise.shards.pipeline import jobs
 from tests.corpus.helpers import chat, decoded, many_chats, options, save
 
 

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from actwise.cli.main import main
-from actwise.corpus.tables import pieces
+from actwise.corpus.tables import partitions
 from actwise.errors import UserError
-from actwise.shards import jobs, planning
 from actwise.shards.ingest import ingest
+from actwise.shards.pipeline import jobs, planning
 from actwise.shards.reading import verify
 from actwise.storage import Location
 from tests.corpus.helpers import chat, decoded, many_chats, options, read, save
@@ -44,7 +44,7 @@ def attempts(monkeypatch):
 
 @pytest.fixture
 def corpus(tmp_path):
-    """Every kind of input that is cut into pieces, with the rows of tables shuffled."""
+    """Every kind of input that is cut into partitions, with the rows of tables shuffled."""
     folder = tmp_path / "corpus"
     save(folder / "a.jsonl", many_chats(150))
     packed = "".join(json.dumps(chat(f"packed {n}", "ok")) + "\n" for n in range(900))
@@ -186,7 +186,7 @@ def test_two_nodes_read_from_and_write_to_s3(corpus, tmp_path, small_jobs, attem
     for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setenv("ACTWISE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(pieces, "_BUCKETS", 8)  # Each is a request to the object store.
+    monkeypatch.setattr(partitions, "_BUCKETS", 8)  # Each is a request to the object store.
     expected = ingest([corpus], tmp_path / "local", options())
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()

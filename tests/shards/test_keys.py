@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actwise.corpus.turns import Turns
-from actwise.shards.keys import dialog_keys
+from actwise.shards.pipeline.keys import dialog_keys
 
 TEXTS = st.text(string.whitespace + "aZÉ\x08\x0e\xa0", max_size=6)
 

@@ -8,9 +8,9 @@ import ray
 from ray.cluster_utils import Cluster
 
 from actwise.cluster import _kept_private
-from actwise.shards import jobs, planning
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
+from actwise.shards.pipeline import jobs, planning
 
 source, out, options = sys.argv[1:]
 planning.JOB_BYTES = 16_000
@@ -21,9 +21,9 @@ with _kept_private(), tempfile.TemporaryDirectory() as visits:
     def signed(job):
         def run(folder):
             Path(visits, ray.get_runtime_context().get_node_id()).touch()
-            from actwise.corpus.tables import pieces
+            from actwise.corpus.tables import partitions
 
-            pieces._BUCKETS = 8
+            partitions._BUCKETS = 8
             return job(folder)
 
         return run

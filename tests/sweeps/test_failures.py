@@ -5,14 +5,14 @@ import os
 import pytest
 
 from actwise.errors import UserError
+from actwise.launch.placement import Placement
 from actwise.storage import Location
+from actwise.sweeps.callback import TrialCallback
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.ledger import Ledger
 from actwise.sweeps.space import Space
 from actwise.sweeps.trial import reporting_failure
 from actwise.sweeps.tuning import run_tuner
-from actwise.tracking.mirror import Entry
-from actwise.training.placement import Placement
+from actwise.tracking.mlflow_logger import MlflowRun
 from actwise.training.watcher import Watcher
 
 REFUSED, BUGGY, CRASHED = 1, 2, 3
@@ -33,10 +33,10 @@ def outcomes(toy_settings, tmp_path_factory):
                 raise KeyError("a missing key")
             os._exit(1)
 
-    parent = Entry(f"sqlite:///{folder}/mlflow.db", None, "sweep", "sweep", {})
-    ledger = Ledger(folder, parent, space.trial, 3, Watcher())
-    run_tuner(space, train, Placement(workers=1, cpus=1, gpu=False), ledger, folder)
-    return {outcome.trial.point["clip"]: outcome for outcome in ledger.outcomes.values()}
+    parent = MlflowRun(f"sqlite:///{folder}/mlflow.db", None, "sweep", "sweep", {})
+    callback = TrialCallback(folder, parent, space.trial, 3, Watcher())
+    run_tuner(space, train, Placement(workers=1, cpus=1, gpu=False), callback, folder)
+    return {outcome.trial.point["clip"]: outcome for outcome in callback.outcomes.values()}
 
 
 def test_each_kind_of_failure_is_reported_with_its_own_cause(outcomes):

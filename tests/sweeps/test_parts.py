@@ -6,9 +6,9 @@ import pytest
 
 from actwise.errors import UserError
 from actwise.storage import Location
+from actwise.sweeps.analysis.report import trials_csv
+from actwise.sweeps.analysis.results import Outcome
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.report import trials_csv
-from actwise.sweeps.results import Outcome
 from actwise.sweeps.space import Space
 from actwise.sweeps.tuning import AshaByRatio
 
@@ -42,7 +42,10 @@ def test_whole_config_files_can_be_swept(tmp_path):
     (tmp_path / "a.yaml").write_text("loss:\n  kl: 0\n")
     (tmp_path / "b.yaml").write_text("gate: false\n")
     first, second = space(f"config={tmp_path}/a.yaml,{tmp_path}/b.yaml", **{"loss.kl": 3}).corners
-    assert [(t.config.loss.kl, t.config.gate) for t in (first, second)] == [(0, True), (3, False)]
+    assert [(t.config.dotted()["loss.kl"], t.config.dotted()["gate"]) for t in (first, second)] == [
+        (0, True),
+        (3, False),
+    ]
 
 
 @pytest.mark.parametrize(

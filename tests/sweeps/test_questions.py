@@ -1,7 +1,7 @@
+from actwise.sweeps.analysis.questions import answers
+from actwise.sweeps.analysis.report import report_html, trials_csv
+from actwise.sweeps.analysis.results import Outcome, rank
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.questions import answers
-from actwise.sweeps.report import report_html, trials_csv
-from actwise.sweeps.results import Outcome, rank
 from actwise.sweeps.space import Space
 
 
@@ -19,7 +19,7 @@ def outcomes(score):
 def test_the_default_sweep_has_an_arm_without_logs_at_each_ratio():
     space = Space(SweepConfig.parse({}))
     configs = [space.trial(point, 0).config for point in space.points()]
-    alone = [(c.loss.kl, c.labeled_ratio) for c in configs if c.labeled_share == 1]
+    alone = [(c.dotted()["loss.kl"], c.labeled_ratio) for c in configs if c.labeled_share == 1]
     assert alone == [(1, 0.1), (1, 1)] and len(configs) == 8
     assert len(Space(SweepConfig.parse({"grid": ["lr=0.1,0.2"]})).points()) == 2
     assert (
@@ -30,7 +30,7 @@ def test_the_default_sweep_has_an_arm_without_logs_at_each_ratio():
 def test_the_three_questions_are_answered_in_words():
     def score(config):
         if config.labeled_ratio == 1:
-            return 0.8 - 0.1 * (config.loss.kl == 5)
+            return 0.8 - 0.1 * (config.dotted()["loss.kl"] == 5)
         return 0.6 if config.labeled_share == 1 else 0.7
 
     found = outcomes(score)

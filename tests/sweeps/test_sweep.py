@@ -10,10 +10,10 @@ import pytest
 import ray
 
 from actwise.cli.main import main, parse
+from actwise.sweeps.analysis.report import report_html
 from actwise.sweeps.config import SweepConfig
-from actwise.sweeps.report import report_html
 from actwise.sweeps.sweep import sweep
-from actwise.tracking.mirror import open_client
+from actwise.tracking.mlflow_logger import open_client
 from tests import jobs, shop
 from tests.sweeps.test_verdicts import outcomes
 
@@ -65,7 +65,9 @@ def test_failed_trials_are_reported_and_the_others_finish(swept):
 def test_the_best_trial_equals_pretrain_on_best_yaml(swept, tmp_path, monkeypatch):
     monkeypatch.chdir(swept["folder"])
     config, _ = parse("pretrain", ["--config", f"{swept['run']}/best.yaml"])
-    assert {"loss.kl": config.loss.kl, "labeled_ratio": config.labeled_ratio} == swept["best"]
+    assert {"loss.kl": config.dotted()["loss.kl"], "labeled_ratio": config.labeled_ratio} == swept[
+        "best"
+    ]
     jobs.train_here(tmp_path, config.model_dump())
     plain, trial = (
         [r["loss"] for r in jobs.rows(run)] for run in (tmp_path, Path(swept["model"]).parent)

@@ -1,8 +1,8 @@
 import pytest
 
-from actwise.sweeps.findings import verdicts
-from actwise.sweeps.report import report_html
-from actwise.sweeps.results import Outcome, rank
+from actwise.sweeps.analysis.findings import verdicts
+from actwise.sweeps.analysis.report import report_html
+from actwise.sweeps.analysis.results import Outcome, rank
 from tests.sweeps.test_parts import space
 
 FAILED = None

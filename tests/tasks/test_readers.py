@@ -10,11 +10,11 @@ from actwise.corpus.text.spelling import tidy
 from actwise.errors import UserError
 from actwise.shards.tokenizer import load_tokenizer
 from actwise.storage import Location
-from actwise.tasks.corpus import Corpus, text_key
+from actwise.tasks.corpus import TaskCorpus, text_key
 from actwise.tasks.dialogs import Act, Exchange, TaskDialog
 from actwise.tasks.domain import Domain
+from actwise.tasks.multiwoz.turns import located
 from actwise.tasks.options import TaskOptions
-from actwise.tasks.readers.multiwoz_turns import located
 from actwise.tasks.spans import Codec, markers
 from tests import shop as toy_shop
 from tests.corpus.helpers import CORPORA, table
@@ -22,7 +22,7 @@ from tests.corpus.helpers import CORPORA, table
 
 def read(data, **settings):
     sources = [str(source) for source in (data if isinstance(data, list) else [data])]
-    return Corpus.read(sources, TaskOptions.parse(settings), print)
+    return TaskCorpus.read(sources, TaskOptions.parse(settings), print)
 
 
 @pytest.mark.skipif(not CORPORA.exists(), reason="needs ../shared/corpora")

@@ -7,7 +7,7 @@ import pytest
 from actwise.corpus.readers.multiwoz_names import SLOTS
 from actwise.errors import UserError
 from actwise.tasks import predictions, scoring
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.dialogs import Exchange, Goal, TaskDialog, active_domains
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
@@ -73,9 +73,9 @@ def test_match_and_success_f1():
         "a": [Exchange("", "[value_phone] serves thai", thai), Exchange("", "bye", greek)],
         "b": [Exchange("", "[value_name]", greek), Exchange("", "bye", thai)],
     }
-    found = scoring.figures(domain, dialogs, given, TaskOptions())
+    found = scoring.metrics(domain, dialogs, given, TaskOptions())
     assert (found["match"], found["success_f1"], found["joint_goal_accuracy"]) == (50, 50, 50)
-    perfect = scoring.figures(domain, dialogs, dict.fromkeys("ab", gold), TaskOptions())
+    perfect = scoring.metrics(domain, dialogs, dict.fromkeys("ab", gold), TaskOptions())
     assert perfect["combined"] == pytest.approx(200)
 
 
@@ -89,7 +89,7 @@ def test_predictions_without_states_are_refused_unless_asked_for(tmp_path):
 @functools.cache
 def multiwoz():
     options = TaskOptions(task="multiwoz", db=str(CORPORA / "multiwoz-db"))
-    return Corpus.read([str(CORPORA / "multiwoz-2.1/test.json.zip")], options, print)
+    return TaskCorpus.read([str(CORPORA / "multiwoz-2.1/test.json.zip")], options, print)
 
 
 def reported(name, **settings):
@@ -127,5 +127,5 @@ def test_missing_dialogs_are_reported_and_fail():
 def test_the_gold_corpus_scores_about_what_the_published_scorer_gives_it():
     dialogs = multiwoz().part("test")
     given = {d.id: [dataclasses.replace(e, domains=[]) for e in d.exchanges] for d in dialogs}
-    found = scoring.figures(multiwoz().domain, dialogs, given, TaskOptions())
+    found = scoring.metrics(multiwoz().domain, dialogs, given, TaskOptions())
     assert (found["inform"], found["success"]) == pytest.approx((93.7, 90.9), abs=1.5)

@@ -8,16 +8,16 @@ import torch
 
 import actwise
 from actwise.errors import UserError
+from actwise.generation.prefixes import PrefixCache
+from actwise.generation.settings import Decoding
+from actwise.inference.loading import load_model
+from actwise.inference.rollout import infer, rollout
 from actwise.labeling.config import LabelConfig
 from actwise.labeling.label import label
-from actwise.model.decoding import Decoding
-from actwise.model.prefixes import PrefixCache
 from actwise.recipes.base import REPLIES, with_reply
-from actwise.recipes.conducting import conduct, infer
-from actwise.recipes.stored import load_model
 from actwise.storage import Location
 from actwise.tasks import predictions, scoring
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.options import TaskOptions
 from actwise.training.evaluate import evaluate
 from actwise.training.using import EvaluateConfig
@@ -27,7 +27,7 @@ from tests import shop as toy_shop
 
 @pytest.fixture(scope="module")
 def dialogs(shop_run):
-    return Corpus.stored(Location.of(shop_run / "shards")).part("valid")
+    return TaskCorpus.stored(Location.of(shop_run / "shards")).part("valid")
 
 
 def test_a_conversation_tracks_the_state_and_fills_in_the_entity(shop_run):
@@ -47,19 +47,19 @@ def test_a_conversation_tracks_the_state_and_fills_in_the_entity(shop_run):
 
 def test_conducting_many_dialogs_equals_plain_decoding_of_each(shop_run, dialogs, monkeypatch):
     model = load_model(Location.of(shop_run / "model"))
-    fast = conduct(model, dialogs, model.decoding)
+    fast = rollout(model, dialogs, model.decoding)
 
-    def plainly(excerpts, decoding, given):
-        (excerpt,), tokens, forced = excerpts, [], model.grammar(excerpts, given)
+    def plainly(examples, decoding, given):
+        (example,), tokens, forced = examples, [], model.grammar(examples, given)
         while True:
-            states = model.read(model.pieces_of([with_reply(excerpt, tokens)], REPLIES))["reply"]
+            states = model.encode(model.pieces_of([with_reply(example, tokens)], REPLIES))["reply"]
             likeliest = model.spec.outputs[int(model.stack.logits(states[-1]).argmax())]
             if (token := forced(0, tokens) or likeliest) == model.spec.eos:
                 return [tokens]
             tokens.append(token)
 
     monkeypatch.setattr(model, "respond", plainly)
-    assert fast == [conduct(model, [dialog], model.decoding)[0] for dialog in dialogs]
+    assert fast == [rollout(model, [dialog], model.decoding)[0] for dialog in dialogs]
 
 
 def test_no_gold_label_is_read_without_its_switch(shop_run, dialogs):
@@ -67,11 +67,11 @@ def test_no_gold_label_is_read_without_its_switch(shop_run, dialogs):
     for exchange in (exchange for dialog in wrong for exchange in dialog.exchanges):
         exchange.state, exchange.reply = {"chair": {"colour": "red", "size": "small"}}, "goodbye"
         exchange.domains, exchange.booking, exchange.acts = ["other"], "fail", []
-    answers = conduct(model, dialogs, Decoding())
-    assert conduct(model, wrong, Decoding()) == answers
+    answers = rollout(model, dialogs, Decoding())
+    assert rollout(model, wrong, Decoding()) == answers
     for switch in ("state", "domain", "history"):
-        assert conduct(model, wrong, Decoding(), [switch]) != answers
-    told = conduct(model, wrong, Decoding(), ["state"])
+        assert rollout(model, wrong, Decoding(), [switch]) != answers
+    told = rollout(model, wrong, Decoding(), ["state"])
     assert {turn.state["chair"]["colour"] for turns in told for turn in turns} == {"red"}
 
 
@@ -110,7 +110,7 @@ def test_labels_are_written_out_and_marked(shop_run, tmp_path):
     # They are trained on, but only people's states are held out.
     people = [record | {"id": f"p{record['id']}"} for record in toy_shop.records(30)[20:]]
     both = toy_shop.write(tmp_path, [*written, *people])
-    corpus = Corpus.read([both["data"]], TaskOptions(task="own", db=both["db"]), print)
+    corpus = TaskCorpus.read([both["data"]], TaskOptions(task="own", db=both["db"]), print)
     corpus.hold_out()
     assert {dialog.id[0] for dialog in corpus.dialogs if dialog.split == "valid"} == {"p"}
     assert sum(dialog.is_labeled for dialog in corpus.dialogs) == 21
@@ -133,10 +133,10 @@ def test_keys_and_values_that_are_kept_between_turns_change_nothing(
 
     def run():
         rows.clear()
-        return conduct(model, dialogs, Decoding()), infer(model, dialogs), sum(rows)
+        return rollout(model, dialogs, Decoding()), infer(model, dialogs), sum(rows)
 
     *kept, few_rows = run()
-    monkeypatch.setattr(PrefixCache, "known", lambda self, passage: [])
+    monkeypatch.setattr(PrefixCache, "known", lambda self, sequence: [])
     *plain, many_rows = run()
     assert kept == plain and few_rows < many_rows
 
@@ -153,9 +153,9 @@ def test_fine_tuning_keeps_a_pretrained_models_weights_and_act_head(toy_settings
 def test_gpt2_is_trained_as_ubar_on_the_users_words_too(gpt2, shop, tmp_path):
     jobs.train_here(tmp_path, shop, {"backbone": gpt2, "steps": 2, "valid_examples": 2})
     model = load_model(Location.of(tmp_path / "model"))
-    assert (model.spec.layout, model.options["context"]) == ("flat", "dialog")
-    (excerpt,) = actwise.load(tmp_path)._excerpts([["a red chair", "which size ?", "small"]])
-    (piece,) = model.pieces(excerpt, model.views(training=True))
+    assert (model.spec.layout, model.settings.context) == ("flat", "dialog")
+    (example,) = actwise.load(tmp_path)._examples([["a red chair", "which size ?", "small"]])
+    (piece,) = model.pieces(example, model.views(training=True))
     assert [turn.is_reply for turn in piece.replies] == [False, True]
 
 
@@ -178,14 +178,14 @@ def test_predictions_for_other_dialogs_leave_the_runs_own(shop_run, tmp_path):
 
 def test_a_task_without_entities_is_scored_by_its_states(shop):
     options = TaskOptions(task="own")
-    corpus = Corpus.read([shop["data"]], options, print)
+    corpus = TaskCorpus.read([shop["data"]], options, print)
     dialogs = corpus.part("train")
     true = {dialog.id: copy.deepcopy(dialog.exchanges) for dialog in dialogs}
-    right = scoring.figures(corpus.domain, dialogs, true, options)
+    right = scoring.metrics(corpus.domain, dialogs, true, options)
     assert (right["match"], right["success_f1"]) == (100, None)
     for turns in true.values():
         turns[-1].state = {}
-    assert scoring.figures(corpus.domain, dialogs, true, options)["combined"] == right["bleu"]
+    assert scoring.metrics(corpus.domain, dialogs, true, options)["combined"] == right["bleu"]
 
 
 def test_fine_tuning_resets_a_turn_bias_that_no_state_loss_has_shaped(toy_settings, shop, tmp_path):

@@ -8,13 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from actwise.batches.sampling import Sampler
-from actwise.recipes.galaxy import Galaxy
+from actwise.launch.driver import ray_trainer
+from actwise.launch.placement import Placement
+from actwise.launch.worker import join_ranks
+from actwise.recipes.galaxy.recipe import Galaxy
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
-from actwise.training.job import mixture
-from actwise.training.launch import trainer
-from actwise.training.placement import Placement
-from actwise.training.rank import join_ranks
 from tests import jobs, plain
 
 # With one labelled example in a batch, one rank has none. The low limit makes clipping count.
@@ -72,13 +71,13 @@ def pairs(root, toy_settings):
 
         def run_all():
             device = join_ranks(120)
-            from actwise.training.loop import train
+            from actwise.engine.loop import train
 
             for job, stop in work:
-                with jobs.poisoned_by(job.config.loss.act == POISONED["loss.act"]):
+                with jobs.poisoned_by(job.loss_weights["act"] == POISONED["loss.act"]):
                     train(job, device, listener(stop))
 
-        trainer(run_all, work[0][0], Placement(2, 1, gpu=False), restarts=0).fit()
+        ray_trainer(run_all, work[0][0], Placement(2, 1, gpu=False), restarts=0).fit()
     return root
 
 
@@ -104,7 +103,7 @@ def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
         model.stack.token_prior.copy_(jobs.last_weights(run)["stack.token_prior"])
         model.tokenizer = read_tokenizer(job.shards[0] / "tokenizer.json")
         model.start_from(safetensors.torch.load(job.backbone_weights.read()))
-    sampler = Sampler(Shards(job.shards), mixture(job.config))
+    sampler = Sampler(Shards(job.shards), job.mixture)
     adam = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0.01)
     for step, row in enumerate(jobs.rows(run), start=1):
         sum(plain.losses(model, sampler.split.read(sampler.picks(step), step)).values()).backward()

@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import actwise
-from actwise.batches.layouts import Excerpt, Views
+from actwise.batches.layouts import Example, Views
 from actwise.batches.sampling import Split
 from actwise.errors import UserError
+from actwise.model.compute import Compute
 from actwise.recipes.base import Recipe
-from actwise.recipes.catalog import RECIPES
-from actwise.recipes.step import Compute
+from actwise.recipes.collator import Collator
+from actwise.recipes.registry import RECIPES, recipe_class, settings_class
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.shards.turn import Turn
 from tests import jobs, toys
@@ -42,7 +43,7 @@ def write_logs(path, reply):
 
 
 def settings_of(recipe, data, bert):
-    task = {"task": "own"} if RECIPES[recipe].for_tasks else {}
+    task = {"task": "own"} if settings_class(recipe).for_tasks else {}
     return {"recipe": recipe, "data": data, "backbone": bert, "batch": 4} | task
 
 
@@ -56,16 +57,19 @@ def test_a_model_learns_a_long_reply_and_writes_it_to_its_end(tmp_path, bert):
 
 
 @pytest.mark.parametrize("words", [200, 700])
-@pytest.mark.parametrize("recipe", [name for name in RECIPES if not RECIPES[name].infers])
+@pytest.mark.parametrize(
+    "recipe",
+    [name for name in RECIPES if not (settings_class(name).for_tasks and name != "supervised")],
+)
 def test_every_recipe_keeps_what_fits_its_backbone(tmp_path, bert, recipe, words):
     data = write_logs(tmp_path / "logs.jsonl", "taxi " * words)
     with jobs.prepared(tmp_path / "run", settings_of(recipe, data, bert)) as job:
         tokenizer = read_tokenizer(job.shards[0] / "tokenizer.json")
-        model: Recipe = job.config.traits.load()(job.spec, None, tokenizer)
+        model: Recipe = recipe_class(job.spec.recipe)(job.spec, None, tokenizer)
     assert (job.cuts["cut_replies"] > 0) == (words > 512)
     split = Split(jobs.shards_of(job), "train")
-    excerpts = split.read(list(split.everything.by_dialog(0, 2)), draw=0)
-    batches = model.eval().micro_batches(excerpts, Compute(), training=False)
+    examples = split.read(list(split.everything.by_dialog(0, 2)), draw=0)
+    batches = Collator(model.eval(), Compute()).micro_batches(examples, training=False)
     labels = sum(len(batch.targets.labels) for batch in batches)
     assert labels > min(words, 250)
     assert all(model(batch)["generation"].isfinite() for batch in batches)
@@ -101,14 +105,14 @@ def long_dialog(tmp_path_factory):
 @given(st.integers(0, 440), st.integers(1, 9), st.sampled_from(["turn", "dialog", "flat"]))
 def test_a_long_dialog_is_read_in_chunks_that_give_the_same_rows(long_dialog, first, count, layout):
     turns, split = long_dialog
-    (excerpt,) = split.read(
+    (example,) = split.read(
         [split.everything.at(np.array([first]))[0]._replace(end=first + count)], None
     )
-    assert len(excerpt.turns) <= 3 * 128
-    whole = Excerpt(turns, [excerpt.first_turn + at for at in excerpt.replies], {})
+    assert len(example.turns) <= 3 * 128
+    whole = Example(turns, [example.first_turn + at for at in example.replies], {})
 
     def rows(some):
         pieces = toys.model(layout).layout.pieces(some, Views())
-        return [(s.tokens.tolist(), *s[1:]) for p in pieces for s in p.passages[0]]
+        return [(s.tokens.tolist(), *s[1:]) for p in pieces for s in p.sequences[0]]
 
-    assert rows(excerpt) == rows(whole)
+    assert rows(example) == rows(whole)

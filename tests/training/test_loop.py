@@ -8,20 +8,21 @@ import torch
 from torch.testing import assert_close
 
 import actwise
+from actwise.engine import dry_run
+from actwise.engine.checkpoints import Checkpoints
+from actwise.engine.loop import train
+from actwise.engine.process_group import join_process_group
+from actwise.engine.trainer import Trainer
 from actwise.errors import UserError
-from actwise.recipes.galaxy import Galaxy
+from actwise.recipes.galaxy.recipe import Galaxy
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
-from actwise.training import forecast, pretrain
+from actwise.training import pretrain
 from actwise.training import run as runs
-from actwise.training.checkpoints import Checkpoints
 from actwise.training.evaluate import evaluate
-from actwise.training.group import join_group
-from actwise.training.loop import train
 from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
-from actwise.training.worker import Worker
 from tests import jobs
 
 LONGER = {"steps": 12, "checkpoint_every": 2, "valid_every": 100}
@@ -46,9 +47,9 @@ def test_a_run_learns_and_evaluate_repeats_its_validation(tmp_path, toy_settings
     assert outcome["valid/token_nll"] < 1
     assert all(sample["acts"] and sample["reply"] for sample in outcome["samples"])
     for data in (toy_settings["data"], corpus):
-        figures = evaluate(EvaluateConfig(model=str(tmp_path), data=[data], precision="fp32"))
+        metrics = evaluate(EvaluateConfig(model=str(tmp_path), data=[data], precision="fp32"))
         for name in ("token_nll", "act_f1", "selection_accuracy"):
-            assert figures[name] == pytest.approx(outcome[f"valid/{name}"], rel=1e-5)
+            assert metrics[name] == pytest.approx(outcome[f"valid/{name}"], rel=1e-5)
 
 
 def test_the_best_model_is_chosen_on_validation_and_survives_pruning(
@@ -179,17 +180,17 @@ def test_every_step_tells_the_watchdog_that_it_is_alive(tmp_path, bob):
 
 
 def test_a_dry_run_times_every_stage(tmp_path, bob, monkeypatch):
-    steps = Worker.steps
+    steps = Trainer.steps
 
     def priced(worker, numbers):
         """A step of the second stage is taken to cost an hour."""
         for row in steps(worker, numbers):
             yield row | {"seconds": 3600.0 * bool(row["loss/rewrite"]) + 1e-9}
 
-    monkeypatch.setattr(Worker, "steps", priced)
-    monkeypatch.setattr(forecast, "_ENOUGH_SECONDS", math.inf)
+    monkeypatch.setattr(Trainer, "steps", priced)
+    monkeypatch.setattr(dry_run, "_ENOUGH_SECONDS", math.inf)
     with jobs.prepared(tmp_path / "run", bob, {"steps": 1000, "valid_every": 1000}) as job:
-        hours = forecast.forecast(job, join_group(), jobs.Listener())["hours"]
+        hours = dry_run.dry_run(job, join_process_group(), jobs.Listener())["hours"]
     assert hours == pytest.approx(500, rel=0.1)
 
 
@@ -225,7 +226,7 @@ def test_more_steps_extend_a_finished_run(tmp_path, toy_settings):
     def finish(steps, listener=None):
         with jobs.prepared(tmp_path, toy_settings, {"steps": steps}) as job:
             assert not pretrain.is_finished(job)
-            if outcome := train(job, join_group(), listener or jobs.Listener()):
+            if outcome := train(job, join_process_group(), listener or jobs.Listener()):
                 (job.run / "summary.json").write_record(1, runs.pace(job.run) | outcome)
 
     finish(6)

@@ -9,7 +9,7 @@ import safetensors.torch
 
 from actwise.cli.main import main
 from actwise.errors import UserError
-from actwise.recipes.catalog import RECIPES
+from actwise.recipes.registry import RECIPES, recipe_class, settings_class
 from tests import jobs
 
 
@@ -37,8 +37,8 @@ def contents(folder):
     return {file: file.read_bytes() for file in files if file.name != "log.txt"}
 
 
-def test_each_recipes_listed_losses_are_its_own():
-    assert all(traits.losses == traits.load().losses for traits in RECIPES.values())
+def test_the_driver_finds_each_recipes_own_settings():
+    assert all(settings_class(name) is recipe_class(name).Settings for name in RECIPES)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_tied_gpt2_may_store_its_table_as_the_head(tmp_path, gpt2, corpus):
 
 
 def test_a_killed_export_can_be_run_again(refusal, toy_run, monkeypatch):
-    from actwise.exchange import export
+    from actwise.convert import export
 
     with monkeypatch.context() as patch:
         patch.setattr(export, "_tokenizer_config", lambda _: 1 / 0)

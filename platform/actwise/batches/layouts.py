@@ -10,19 +10,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from actwise.batches.packing import SLOT, Passage, Segment, length
+from actwise.batches.packing import SLOT, Segment, TokenSequence, length
 from actwise.shards.turn import Ints, Turn
 
+T = TypeVar("T")
 MAX_TURNS = 15
 WINDOW_TURNS, CARRIED_TURNS = 31, 10
 CHUNK_TURNS = 128
 """A new window starts at each multiple of this, so a long dialog can be read a chunk at a time."""
 
-READS = ("reply", "act", "act_again", "true", "false")
+OUTPUT_NAMES = ("reply", "act", "act_again", "true", "false")
 _SLOT = np.array([SLOT])
 
 
@@ -39,7 +40,7 @@ class Limits:
     """… and the next one starts with this much of that history, or CARRIED_TURNS."""
 
 
-class Excerpt(NamedTuple):
+class Example(NamedTuple):
     """A dialog, and which of its turns to predict."""
 
     turns: Sequence[Turn]
@@ -48,14 +49,14 @@ class Excerpt(NamedTuple):
     """A wrong reply for each of the replies that are to be selected."""
     dialog: int = 0
     """The dialog's number among the shards."""
-    found: Any = None
+    found: object = None
     """What a recipe's `explore` has found for it."""
     first_turn: int = 0
     """The number in the dialog of `turns[0]`: a multiple of CHUNK_TURNS."""
 
 
 class Views(NamedTuple):
-    """The outputs that are wanted. No row is laid out for the others."""
+    """The outputs that are wanted. No token is laid out for the others."""
 
     reply: bool = True
     act: bool = True
@@ -66,19 +67,23 @@ class Views(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Passages that must share a micro-batch, and the replies that they serve, in order."""
+    """An encoded example: sequences that must share a micro-batch, and their replies in order."""
 
-    passages: list[Passage]
+    sequences: list[TokenSequence]
     replies: list[Turn]
     selections: int
     """How many of the replies are set against a wrong one."""
-    extra: Any = None
+    extra: object = None
     """Whatever else its recipe needs for the targets."""
-    other_rows: int = 0
-    """Those that it gives a recipe's other stacks."""
+    other_tokens: int = 0
+    """The tokens that it gives a recipe's other backbones."""
 
-    def rows(self) -> int:
-        return sum(map(length, self.passages)) + self.other_rows
+    def extra_as(self, kind: type[T]) -> T:
+        assert isinstance(self.extra, kind)
+        return self.extra
+
+    def num_tokens(self) -> int:
+        return sum(map(length, self.sequences)) + self.other_tokens
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class Layout(ABC):
     shares_history: ClassVar[bool]
 
     @abstractmethod
-    def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]: ...
+    def pieces(self, example: Example, views: Views) -> Iterator[Piece]: ...
 
     def labels(self, reply: Ints) -> Ints:
         """What a reply's rows predict. A reply that is cut short does not end."""
@@ -106,42 +111,46 @@ class Layout(ABC):
 class TurnLayout(Layout):
     shares_history = False
 
-    def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
-        for at in excerpt.replies:
-            turn = excerpt.turns[at]
-            context = self.context(excerpt.turns[max(0, at - MAX_TURNS) : at], turn.speaker)
+    def pieces(self, example: Example, views: Views) -> Iterator[Piece]:
+        for at in example.replies:
+            turn = example.turns[at]
+            context = self.context(example.turns[max(0, at - MAX_TURNS) : at], turn.speaker)
             prefix = 1 + length(context)
-            passages = []
+            sequences = []
             if views.reply or views.act:
-                passages.append(all_seeing("act" if views.act else None, context))
+                sequences.append(with_slot_bidirectional("act" if views.act else None, context))
             if views.reply:
-                reply = Segment(self.opened(turn.tokens), sees=prefix, causal=True, read="reply")
-                passages[0].append(reply)
+                reply = Segment(
+                    self.opened(turn.tokens), prefix_length=prefix, causal=True, output="reply"
+                )
+                sequences[0].append(reply)
             if views.act_again:
-                passages.append(all_seeing("act_again", context))
-            if selected := views.selection and at in excerpt.negatives:
-                for read, tokens in (("true", turn.tokens), ("false", excerpt.negatives[at])):
-                    passages.append(all_seeing(read, [*context, Segment(self.opened(tokens))]))
-            if passages:
-                yield Piece(passages, [turn], selected)
+                sequences.append(with_slot_bidirectional("act_again", context))
+            if selected := views.selection and at in example.negatives:
+                for output, tokens in (("true", turn.tokens), ("false", example.negatives[at])):
+                    sequences.append(
+                        with_slot_bidirectional(output, [*context, Segment(self.opened(tokens))])
+                    )
+            if sequences:
+                yield Piece(sequences, [turn], selected)
 
-    def context(self, history: Sequence[Turn], responder: int) -> Passage:
-        context, room = [], self.limits.context
+    def context(self, history: Sequence[Turn], responder: int) -> TokenSequence:
+        context, budget = [], self.limits.context
         for age, turn in enumerate(reversed(history), start=1):
             tokens = self.closed(turn.tokens)
-            cut = max(0, len(tokens) - room)
+            cut = max(0, len(tokens) - budget)
             role = int(turn.speaker != responder)
             context.append(Segment(tokens[cut:], role, age, first_position=cut))
-            room -= len(tokens)
-            if room <= 0:
+            budget -= len(tokens)
+            if budget <= 0:
                 break
         return context[::-1]
 
 
-def all_seeing(read: str | None, segments: Passage) -> Passage:
-    """A head slot and the segments, all in sight of each other."""
+def with_slot_bidirectional(output: str | None, segments: TokenSequence) -> TokenSequence:
+    """A head slot and the segments, which all attend to each other."""
     rows = 1 + length(segments)
-    return [s._replace(sees=rows) for s in (Segment(_SLOT, read=read), *segments)]
+    return [s._replace(prefix_length=rows) for s in (Segment(_SLOT, output=output), *segments)]
 
 
 class DialogLayout(Layout):
@@ -152,17 +161,17 @@ class DialogLayout(Layout):
 
     shares_history = True
 
-    def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
-        starts = _window_starts(excerpt.turns[: excerpt.replies[-1] + 1], self.limits)
+    def pieces(self, example: Example, views: Views) -> Iterator[Piece]:
+        starts = _window_starts(example.turns[: example.replies[-1] + 1], self.limits)
         windows: dict[int, list[int]] = {}
-        for at in excerpt.replies:
+        for at in example.replies:
             windows.setdefault(starts[at], []).append(at)
         for start, replies in windows.items():
-            yield self._window(excerpt, start, replies, views)
+            yield self._window(example, start, replies, views)
 
-    def _window(self, excerpt: Excerpt, start: int, replies: list[int], views: Views) -> Piece:
+    def _window(self, example: Example, start: int, replies: list[int], views: Views) -> Piece:
         history, rows = [], 0
-        for number, turn in enumerate(excerpt.turns[start : replies[-1] + 1]):
+        for number, turn in enumerate(example.turns[start : replies[-1] + 1]):
             # The turn before a reply is always in its window, if need be without its start.
             if not number and self.limits.window <= min(len(turn.tokens), self.limits.utterance):
                 turn = turn._replace(tokens=turn.tokens[1 - self.limits.window :])
@@ -170,25 +179,30 @@ class DialogLayout(Layout):
             rows += len(history[-1].tokens)
         targets = [history[at - start] for at in replies]
 
-        def slots(read: str) -> Passage:
-            return [Segment(_SLOT, turn=t.turn, sees=t.sees, read=read) for t in targets]
+        def slots(output: str) -> TokenSequence:
+            return [
+                Segment(_SLOT, turn=t.turn, prefix_length=t.prefix_length, output=output)
+                for t in targets
+            ]
 
-        selected = [at for at in replies if views.selection and at in excerpt.negatives]
+        selected = [at for at in replies if views.selection and at in example.negatives]
         needs_last = views.reply or replies[-1] in selected
         first = history[:] if needs_last else history[:-1]
         if views.reply:
             for target in targets:
-                first[target.turn] = target._replace(read="reply")
+                first[target.turn] = target._replace(output="reply")
         if views.act:
             first += slots("act")
         for at in selected:  # The wrong reply is encoded exactly as the true one is, in its place.
             true = history[at - start]
-            false = true._replace(tokens=self.opened(excerpt.negatives[at]))
-            slot = Segment(_SLOT, turn=true.turn, sees=true.sees)
-            first.append(slot._replace(sees=true.sees + len(true.tokens), read="true"))
-            first += [false, slot._replace(sees_back=len(false.tokens), read="false")]
+            false = true._replace(tokens=self.opened(example.negatives[at]))
+            slot = Segment(_SLOT, turn=true.turn, prefix_length=true.prefix_length)
+            first.append(
+                slot._replace(prefix_length=true.prefix_length + len(true.tokens), output="true")
+            )
+            first += [false, slot._replace(lookback=len(false.tokens), output="false")]
         again = [history[:-1] + slots("act_again")] if views.act_again else []
-        return Piece([first, *again], [excerpt.turns[at] for at in replies], len(selected))
+        return Piece([first, *again], [example.turns[at] for at in replies], len(selected))
 
     def _segment(self, turn: Turn, number: int, rows: int) -> Segment:
         """A window's turn, which comes after so many rows."""

@@ -1,4 +1,4 @@
-"""Sequences → one flat run of rows, with a description of who sees whom."""
+"""Packs sequences into one flat list of tokens, with their attention masks as index ranges."""
 
 from __future__ import annotations
 
@@ -13,36 +13,36 @@ from actwise.shards.turn import Ints
 SLOT = -1
 """The token id of a head slot: a learned vector with no position, role or turn."""
 
-_GRANULES_PER_BAND = 5
+_MULTIPLES_PER_BAND = 5
 T = TypeVar("T")
 Array = TypeVar("Array")
 """NumPy arrays while a pack is built, tensors once it is on the device."""
 
 
 class Segment(NamedTuple):
-    """Consecutive rows. Each sees its own segment and the first `sees` rows of its sequence."""
+    """Consecutive tokens. Each attends to its own segment, and to a prefix of its sequence."""
 
     tokens: Ints
     role: int = 0
     turn: int = 0
-    sees: int = 0
+    prefix_length: int = 0
     causal: bool = False
-    """Whether a row sees its own segment only up to itself."""
-    sees_back: int = 0
-    """How many rows just before the segment it also sees."""
+    """Whether a token attends to its own segment only up to itself."""
+    lookback: int = 0
+    """How many tokens just before the segment it also attends to."""
     first_position: int = 0
-    read: str | None = None
-    """The name under which a loss reads these rows' final states."""
+    output: str | None = None
+    """The name under which the backbone returns these tokens' final states, if it does."""
 
 
-Passage = list[Segment]
-"""One sequence. No row sees beyond its passage."""
+TokenSequence = list[Segment]
+"""No token attends beyond its own sequence."""
 
 
-class Block(NamedTuple):
-    """Passages that attention handles as one padded batch."""
+class AttentionBlock(NamedTuple):
+    """Sequences that attention handles as one padded batch."""
 
-    passages: int
+    sequences: int
     queries: int
     keys: int
     bands: list[tuple[slice, int]]
@@ -50,18 +50,18 @@ class Block(NamedTuple):
 
 
 @dataclass
-class Plan(Generic[Array]):
-    """How one layer's rows are laid into blocks. Only attention ever sees padding."""
+class BlockMask(Generic[Array]):
+    """How one layer's tokens are gathered into padded blocks. Only attention uses padding."""
 
-    blocks: list[Block]
+    blocks: list[AttentionBlock]
     queries: Array
-    """For each padded query place, its row among the layer's queries."""
+    """For each padded query, its index among the layer's queries."""
     keys: Array
-    """For each padded key place, its row."""
-    places: Array
-    """For each query, its padded place."""
-    sight: Array
-    """[4, padded queries]: the end of the prefix seen, the range of own rows seen, the turn."""
+    """For each padded key, its token's index."""
+    padded_indices: Array
+    """For each query, its index among the padded ones."""
+    ranges: Array
+    """[4, padded queries]: the prefix's length, the start and end of the own range, the turn."""
 
 
 @dataclass
@@ -70,99 +70,105 @@ class Pack(Generic[Array]):
     positions: Array
     roles: Array
     turns: Array
-    read_rows: Array
-    """The rows that a loss reads, grouped by name."""
-    read_counts: dict[str, int]
-    inner: Plan[Array]
-    last: Plan[Array]
-    """The last layer's queries are the read rows alone."""
-    seen_pairs: tuple[int, int]
+    output_indices: Array
+    """The tokens whose final states are wanted, grouped by name."""
+    output_counts: dict[str, int]
+    inner: BlockMask[Array]
+    last: BlockMask[Array]
+    """The last layer's queries are the output tokens alone."""
+    attended_pairs: tuple[int, int]
     """Visible (query, key) pairs in an inner layer and in the last."""
 
 
-def pack(passages: Sequence[Passage], reads: Sequence[str], granule: int) -> Pack[Ints]:
-    """`granule` is the step of padded lengths: a larger one gives fewer and fuller blocks."""
-    codes = {name: code for code, name in enumerate([*reads, None])}
-    segments = [segment for passage in passages for segment in passage]
-    table = np.array([(len(s.tokens), *s[1:-1], codes[s.read]) for s in segments], np.int64)
+def pack(
+    sequences: Sequence[TokenSequence], output_names: Sequence[str], multiple: int
+) -> Pack[Ints]:
+    """`multiple` is the step of padded lengths: a larger one gives fewer and fuller blocks."""
+    codes = {name: code for code, name in enumerate([*output_names, None])}
+    segments = [segment for sequence in sequences for segment in sequence]
+    table = np.array([(len(s.tokens), *s[1:-1], codes[s.output]) for s in segments], np.int64)
     sizes = table[:, 0]
-    size, role, turn, sees, causal, sees_back, first_position, read = np.repeat(table.T, sizes, 1)
-    in_segment = _counting(sizes)
-    lengths = np.array([length(passage) for passage in passages])
-    in_passage = _counting(lengths)
-    own_start = in_passage - in_segment
-    own_end = np.where(causal, in_passage + 1, own_start + size)
-    sight = np.stack([sees, own_start - sees_back, own_end, turn])
-    seen = sees + np.maximum(own_end - np.maximum(sight[1], sees), 0)
+    size, role, turn, prefix_length, causal, lookback, first_position, output = np.repeat(
+        table.T, sizes, 1
+    )
+    in_segment = _arange_within(sizes)
+    lengths = np.array([length(sequence) for sequence in sequences])
+    in_sequence = _arange_within(lengths)
+    own_start = in_sequence - in_segment
+    own_end = np.where(causal, in_sequence + 1, own_start + size)
+    ranges = np.stack([prefix_length, own_start - lookback, own_end, turn])
+    attended = prefix_length + np.maximum(own_end - np.maximum(ranges[1], prefix_length), 0)
 
-    counts = np.bincount(read, minlength=len(codes))[:-1]
-    read_rows = np.argsort(read, kind="stable")[: counts.sum()]
-    owners = np.repeat(np.arange(len(passages)), lengths)
+    counts = np.bincount(output, minlength=len(codes))[:-1]
+    output_indices = np.argsort(output, kind="stable")[: counts.sum()]
+    owners = np.repeat(np.arange(len(sequences)), lengths)
     return Pack(
         tokens=np.concatenate([segment.tokens for segment in segments], dtype=np.int64),
         positions=first_position + in_segment,
         roles=role,
         turns=turn,
-        read_rows=read_rows,
-        read_counts=dict(zip(reads, counts.tolist())),
-        inner=_plan(lengths, owners, sight, granule),
-        last=_plan(lengths, owners[read_rows], sight[:, read_rows], granule),
-        seen_pairs=(int(seen.sum()), int(seen[read_rows].sum())),
+        output_indices=output_indices,
+        output_counts=dict(zip(output_names, counts.tolist())),
+        inner=_block_mask(lengths, owners, ranges, multiple),
+        last=_block_mask(lengths, owners[output_indices], ranges[:, output_indices], multiple),
+        attended_pairs=(int(attended.sum()), int(attended[output_indices].sum())),
     )
 
 
-def length(passage: Passage) -> int:
-    return sum(len(segment.tokens) for segment in passage)
+def length(sequence: TokenSequence) -> int:
+    return sum(len(segment.tokens) for segment in sequence)
 
 
-def in_a_row(segments: Iterable[Segment], read: str | None = None) -> Passage:
+def as_causal(segments: Iterable[Segment], output: str | None = None) -> TokenSequence:
     """The segments as one causal text, with positions that run through."""
-    passage: Passage = []
+    sequence: TokenSequence = []
     rows = 0
     for segment in segments:
-        passage.append(segment._replace(sees=rows, causal=True, first_position=rows, read=read))
+        sequence.append(
+            segment._replace(prefix_length=rows, causal=True, first_position=rows, output=output)
+        )
         rows += len(segment.tokens)
-    return passage
+    return sequence
 
 
-def cross_plan(queries: Ints, keys: Ints, causal: bool, granule: int) -> Plan[Ints]:
-    """For passages whose queries see other rows than their own: all, or those up to their place."""
+def cross_block_mask(queries: Ints, keys: Ints, causal: bool, multiple: int) -> BlockMask[Ints]:
+    """For cross-attention: each sequence's queries attend to all its keys, or causally."""
     owners = np.repeat(np.arange(len(queries)), queries)
-    sight = np.zeros((4, len(owners)), np.int64)
-    sight[0] = np.minimum(_counting(queries) + 1, keys[owners]) if causal else keys[owners]
-    return _plan(keys, owners, sight, granule)
+    ranges = np.zeros((4, len(owners)), np.int64)
+    ranges[0] = np.minimum(_arange_within(queries) + 1, keys[owners]) if causal else keys[owners]
+    return _block_mask(keys, owners, ranges, multiple)
 
 
-def fill(items: Iterable[T], rows: Callable[[T], int], budget: int) -> list[list[T]]:
-    """Cut items into micro-batches of at most `budget` rows, with like sizes together.
+def bin_pack(items: Iterable[T], size_of: Callable[[T], int], budget: int) -> list[list[T]]:
+    """Cut items into micro-batches of at most `budget` tokens, with like sizes together.
 
     An item over the budget gets a micro-batch to itself.
     """
-    sized = sorted(((rows(item), item) for item in items), key=lambda pair: -pair[0])
+    sized = sorted(((size_of(item), item) for item in items), key=lambda pair: -pair[0])
     groups: list[list[T]] = []
-    room: list[int] = []
+    free: list[int] = []
     for size, item in sized:
-        at = next((at for at, left in enumerate(room) if size <= left), len(room))
-        if at == len(room):
+        at = next((at for at, left in enumerate(free) if size <= left), len(free))
+        if at == len(free):
             groups.append([])
-            room.append(budget)
+            free.append(budget)
         groups[at].append(item)
-        room[at] -= size
+        free[at] -= size
     return groups
 
 
-def _counting(sizes: Ints) -> Ints:
+def _arange_within(sizes: Ints) -> Ints:
     """0, 1, 2, … within each of consecutive runs."""
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-def _bands(reach: Ints, granule: int) -> list[tuple[slice, int]]:
+def _bands(reach: Ints, multiple: int) -> list[tuple[slice, int]]:
     """Cut queries wherever later ones reach further, as they do when turns see only the past."""
-    step = _GRANULES_PER_BAND * granule
+    step = _MULTIPLES_PER_BAND * multiple
     bands: list[tuple[slice, int]] = []
     for first in range(0, len(reach), step):
-        keys = -(-int(reach[first : first + step].max()) // granule) * granule
-        if bands and keys <= bands[-1][1] + granule:
+        keys = -(-int(reach[first : first + step].max()) // multiple) * multiple
+        if bands and keys <= bands[-1][1] + multiple:
             merged, most = bands.pop()
             bands.append((slice(merged.start, first + step), max(keys, most)))
         else:
@@ -170,13 +176,13 @@ def _bands(reach: Ints, granule: int) -> list[tuple[slice, int]]:
     return bands
 
 
-def _plan(lengths: Ints, owners: Ints, sight: Ints, granule: int) -> Plan[Ints]:
-    """`owners` names each query's passage. Padding repeats a real row, and is never seen."""
+def _block_mask(lengths: Ints, owners: Ints, ranges: Ints, multiple: int) -> BlockMask[Ints]:
+    """`owners` names each query's sequence. Padding repeats a real token, and is masked."""
     key_starts = np.cumsum(lengths) - lengths
-    by_passage = np.argsort(owners, kind="stable")
+    by_sequence = np.argsort(owners, kind="stable")
     counts = np.bincount(owners, minlength=len(lengths))
     query_starts = np.cumsum(counts) - counts
-    padded = -(-lengths // granule) * granule
+    padded = -(-lengths // multiple) * multiple
     blocks, queries, keys = [], [], []
     real: list[Any] = []
     for width in np.unique(padded).tolist():
@@ -184,14 +190,14 @@ def _plan(lengths: Ints, owners: Ints, sight: Ints, granule: int) -> Plan[Ints]:
         if not len(members):
             continue
         across = np.arange(counts[members].max())
-        queries.append(by_passage[query_starts[members] + np.minimum(across, counts[members] - 1)])
-        reach = sight[[0, 2]][:, queries[-1]].max((0, 1))
-        blocks.append(Block(len(members), len(across), width, _bands(reach, granule)))
+        queries.append(by_sequence[query_starts[members] + np.minimum(across, counts[members] - 1)])
+        reach = ranges[[0, 2]][:, queries[-1]].max((0, 1))
+        blocks.append(AttentionBlock(len(members), len(across), width, _bands(reach, multiple)))
         real.append(across < counts[members])
         keys.append(key_starts[members] + np.minimum(np.arange(width), lengths[members] - 1))
     query_rows, key_rows, is_real = (
         np.concatenate([block.ravel() for block in part]) for part in (queries, keys, real)
     )
-    places = np.empty(len(owners), np.int64)
-    places[query_rows[is_real]] = np.flatnonzero(is_real)
-    return Plan(blocks, query_rows, key_rows, places, sight[:, query_rows])
+    padded_indices = np.empty(len(owners), np.int64)
+    padded_indices[query_rows[is_real]] = np.flatnonzero(is_real)
+    return BlockMask(blocks, query_rows, key_rows, padded_indices, ranges[:, query_rows])

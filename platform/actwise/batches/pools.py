@@ -40,10 +40,10 @@ class Pool:
     def _ends(self) -> Ints:
         return np.cumsum(self.counts, dtype=np.int64)
 
-    def at(self, examples: Ints) -> list[Pick]:
+    def at(self, num_replies: Ints) -> list[Pick]:
         """Examples by their number in stored order."""
-        rows = self._ends.searchsorted(examples, side="right")
-        firsts = examples - (self._ends[rows] - self.counts[rows])
+        rows = self._ends.searchsorted(num_replies, side="right")
+        firsts = num_replies - (self._ends[rows] - self.counts[rows])
         pairs = zip(self.dialogs[rows].tolist(), firsts.tolist())
         return [Pick(dialog, first, first + 1, self.labeled) for dialog, first in pairs]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from actwise.batches.layouts import Excerpt, TurnLayout, Views
+from actwise.batches.layouts import Example, TurnLayout, Views
 from actwise.batches.sampling import Split
 from actwise.shards.format import SPLITS, TOKENIZER
 from actwise.shards.reading import Shards
@@ -21,9 +21,9 @@ def preview(folder: Location, count: int) -> list[dict[str, Any]]:
     tokenizer = read_tokenizer(folder / TOKENIZER)
     picks = list(split.everything.scattered(0, min(count, split.everything.size)))
 
-    def describe(excerpt: Excerpt) -> dict[str, Any]:
-        (piece,) = TurnLayout(bos=0, eos=0).pieces(excerpt, Views())
-        _slot, *context, reply = piece.passages[0]
+    def describe(example: Example) -> dict[str, Any]:
+        (piece,) = TurnLayout(bos=0, eos=0).pieces(example, Views())
+        _slot, *context, reply = piece.sequences[0]
         return {
             "context": [
                 f"{_ROLES[turn.role]}: {tokenizer.decode(turn.tokens[:-1].tolist(), False)}"
@@ -33,4 +33,4 @@ def preview(folder: Location, count: int) -> list[dict[str, Any]]:
             "acts": [shards.manifests[0].acts[act] for act in piece.replies[0].acts],
         }
 
-    return [describe(excerpt) for excerpt in split.read(picks, draw=None)]
+    return [describe(example) for example in split.read(picks, draw=None)]

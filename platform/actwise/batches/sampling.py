@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actwise.batches.hashing import mix
-from actwise.batches.layouts import CHUNK_TURNS, Excerpt, Limits
+from actwise.batches.layouts import CHUNK_TURNS, Example, Limits
 from actwise.batches.pools import Pick, Pool
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
@@ -77,12 +77,12 @@ class Split:
         kind = [None, False, True].index(labeled)
         return Pool(counts, among, labeled, key=(self.seed, kind, shard_set or 0))
 
-    def read(self, picks: Sequence[Pick], draw: int | None) -> list[Excerpt]:
+    def read(self, picks: Sequence[Pick], draw: int | None) -> list[Example]:
         """The picks' turns and, for each value of `draw`, another set of selection negatives."""
-        excerpts = [self._excerpt(pick) for pick in picks]
+        examples = [self._example(pick) for pick in picks]
         if draw is not None:
-            self._add_negatives(picks, excerpts, draw)
-        return excerpts
+            self._add_negatives(picks, examples, draw)
+        return examples
 
     @property
     def has_true_labels(self) -> NDArray[np.bool_]:
@@ -95,14 +95,14 @@ class Split:
         for dialog in evenly_spaced(np.flatnonzero(self.among & wanted), most):
             yield self._turns(dialog, 0, _SAMPLED_TURNS)
 
-    def _excerpt(self, pick: Pick) -> Excerpt:
+    def _example(self, pick: Pick) -> Example:
         """The chunks of the dialog that hold the replies, and the one before for their context."""
         dialog = pick.dialog
         numbers = self.shards.reply_turns(dialog, None if self._is_hidden(dialog) else pick.labeled)
         replies: list[int] = numbers[pick.first : pick.end].tolist()
         first = max(0, replies[0] // CHUNK_TURNS - 1) * CHUNK_TURNS
         turns = self._turns(dialog, first, (replies[-1] // CHUNK_TURNS + 1) * CHUNK_TURNS)
-        return Excerpt(turns, [at - first for at in replies], {}, dialog, first_turn=first)
+        return Example(turns, [at - first for at in replies], {}, dialog, first_turn=first)
 
     def _turns(self, dialog: int, first: int, end: int) -> list[Turn]:
         turns = self.shards.turns(dialog, first, end)
@@ -113,11 +113,11 @@ class Split:
     def _is_hidden(self, dialog: int) -> bool:
         return bool(self.shards.labeled_replies[dialog] and not self.labeled_replies[dialog])
 
-    def _add_negatives(self, picks: Sequence[Pick], excerpts: list[Excerpt], draw: int) -> None:
+    def _add_negatives(self, picks: Sequence[Pick], examples: list[Example], draw: int) -> None:
         pending = [
-            (excerpt, at, pick.dialog << 20 | excerpt.first_turn + at)
-            for pick, excerpt in zip(picks, excerpts)
-            for at in excerpt.replies
+            (example, at, pick.dialog << 20 | example.first_turn + at)
+            for pick, example in zip(picks, examples)
+            for at in example.replies
         ]
         # Where nearly every reply is the same text, an example may end with no negative.
         for attempt in range(_NEGATIVE_TRIES):
@@ -125,18 +125,18 @@ class Split:
                 break
             draws = mix([name for _, _, name in pending], self.seed, draw, attempt)
             others = self.everything.at((draws % self.everything.size).astype(np.int64))
-            for (excerpt, at, _), other in zip(pending, others):
+            for (example, at, _), other in zip(pending, others):
                 tokens = self.shards.reply(other.dialog, other.first)
-                true = excerpt.turns[at].tokens
+                true = example.turns[at].tokens
                 if not np.array_equal(tokens[:_COMPARED_TOKENS], true[:_COMPARED_TOKENS]):
-                    excerpt.negatives[at] = tokens
+                    example.negatives[at] = tokens
             pending = [entry for entry in pending if entry[1] not in entry[0].negatives]
 
-    def held_out(self, examples: int) -> list[Pick]:
+    def held_out(self, num_replies: int) -> list[Pick]:
         """A fixed sample for scoring. Labelled replies fill half of it, if there are enough."""
         labeled, unlabeled = self.pool(True), self.pool(False)
-        count = min(labeled.size, max(examples - unlabeled.size, (examples + 1) // 2))
-        rest = min(unlabeled.size, examples - count)
+        count = min(labeled.size, max(num_replies - unlabeled.size, (num_replies + 1) // 2))
+        rest = min(unlabeled.size, num_replies - count)
         return [*labeled.by_dialog(0, count), *unlabeled.by_dialog(0, rest)]
 
     def share(self, picks: Sequence[Pick], rank: int, ranks: int, shared: bool) -> list[Pick]:
@@ -201,12 +201,12 @@ class Sampler:
             for pick in stretch(pool, start, end)
         ]
 
-    def _drawn(self, examples: int) -> list[int]:
-        """Each stream's part of the first `examples`. No part shrinks as the total grows."""
+    def _drawn(self, num_replies: int) -> list[int]:
+        """Each stream's part of the first `num_replies`. No part shrinks as the total grows."""
         weights, parts = [weight for _, weight in self._streams], []
         for at, weight in enumerate(weights):
-            parts.append(round(examples * (weight / sum(weights[at:]))))
-            examples -= parts[-1]
+            parts.append(round(num_replies * (weight / sum(weights[at:]))))
+            num_replies -= parts[-1]
         return parts
 
 

@@ -26,7 +26,7 @@ class Config(Settings):
 
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
-    from actwise.training.models import load
+    from actwise import load
 
     model = load(config.model)
     if sys.stdin.isatty():

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import describe, tagger_report, task_report
 from actwise.cli.pretrain import OnScreen
+from actwise.cli.reports import tagger_report, task_report
+from actwise.evaluation.metrics import describe
 from actwise.training.using import EvaluateConfig
 
 if TYPE_CHECKING:
@@ -20,15 +21,15 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     return evaluate(config, OnScreen(terminal))
 
 
-def show(figures: dict[str, Any], terminal: Terminal) -> None:
-    if "task" in figures:
-        terminal.print(task_report(figures))
-        if figures["predictions"]:
-            terminal.print(f"Predictions: {figures['predictions']}")
+def show(metrics: dict[str, Any], terminal: Terminal) -> None:
+    if "task" in metrics:
+        terminal.print(task_report(metrics))
+        if metrics["predictions"]:
+            terminal.print(f"Predictions: {metrics['predictions']}")
         return
-    terminal.print(f"{figures['examples']:,} {figures['split']} replies: {describe(figures)}.")
-    for name, value in figures.items():
+    terminal.print(f"{metrics['examples']:,} {metrics['split']} replies: {describe(metrics)}.")
+    for name, value in metrics.items():
         if name.startswith("act_f1/"):
             terminal.print(f"  {name.removeprefix('act_f1/'):18}{value:.3f}")
-    if figures.get("tagger"):
-        terminal.print(tagger_report(figures["tagger"]))
+    if metrics.get("tagger"):
+        terminal.print(tagger_report(metrics["tagger"]))

@@ -18,7 +18,7 @@ class Config(Settings):
 
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
-    from actwise.exchange.export import export
+    from actwise.convert.export import export
 
     return export(config.model, config.out)
 

@@ -23,7 +23,7 @@ class Config(Settings):
 
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
-    from actwise.exchange.galaxy import import_galaxy
+    from actwise.convert.galaxy import import_galaxy
 
     return import_galaxy(config.checkpoint, config.out, config.tokenizer)
 

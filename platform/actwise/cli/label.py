@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import tagger_summary
 from actwise.cli.pretrain import OnScreen
+from actwise.cli.reports import tagger_summary
 from actwise.labeling.config import LabelConfig
 
 if TYPE_CHECKING:

@@ -10,12 +10,15 @@ import os
 import sys
 import typing
 from collections.abc import Sequence
+from inspect import get_annotations
 from types import ModuleType
 from typing import Any, NoReturn
 
+from pydantic.fields import FieldInfo
+
 from actwise.errors import Interrupted, UserError
 from actwise.redaction import printable, redact
-from actwise.settings import Settings, nearest, read_yaml
+from actwise.settings import Settings, as_field, nearest, read_yaml
 
 COMMANDS = (
     "label",
@@ -94,7 +97,7 @@ def parse(name: str, flags: Sequence[str]) -> tuple[Settings, bool]:
     )
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings; flags win.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object instead.")
-    known = _add_settings(parser, command.Config, getattr(command, "POSITIONAL", None))
+    known = _add_settings(parser, command, _recipe_flags(command.Config, flags))
     parsed, unknown = parser.parse_known_intermixed_args(flags)
     if unknown:
         flag = unknown[0].partition("=")[0]
@@ -107,25 +110,58 @@ def parse(name: str, flags: Sequence[str]) -> tuple[Settings, bool]:
     return command.Config.parse(from_file, values), as_json
 
 
-def _add_settings(parser: _Parser, config: type[Settings], positional: str | None) -> list[str]:
-    flags = ["--config", "--json"]
-    for name, field in config.leaves():
-        kinds = [field.annotation, *typing.get_args(field.annotation)]
-        repeats = any(typing.get_origin(kind) in (list, tuple) for kind in kinds)
-        text = field.description or ""
-        if isinstance(field.default, str | int | float):
-            text += f" Default: {field.default}."
-        options: dict[str, Any] = {"help": text.replace("%", "%%")}
-        if name == positional:
-            parser.add_argument(name, nargs="*" if repeats else "?", **options)
-            continue
-        if bool in kinds:
-            options["action"] = argparse.BooleanOptionalAction
-        else:
-            literals = [kind for kind in kinds if typing.get_origin(kind) is typing.Literal]
-            choices = "|".join(map(str, typing.get_args(literals[0]))) if literals else ""
-            options["metavar"] = choices or name.rpartition(".")[2].upper()
-            options["action"] = "append" if repeats else "store"
-        flags.append(f"--{name}")
-        parser.add_argument(f"--{name}", dest=name, **options)
-    return flags
+def _recipe_flags(config: type[Settings], arguments: Sequence[str]) -> dict[str, FieldInfo]:
+    """The chosen recipe's flags. Other recipes' are parsed too, for a refusal that says why."""
+    if not hasattr(config, "flags_of_recipe"):
+        return {}
+    from actwise.recipes.registry import built_in_flags
+
+    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for flag in ("--config", "--recipe", "--task"):
+        parser.add_argument(flag)
+    given = vars(parser.parse_known_args(arguments)[0])
+    own = config.flags_of_recipe((read_yaml(given["config"]) if "config" in given else {}) | given)
+    hidden = {
+        n: flag._replace(help=argparse.SUPPRESS) for n, (flag, *_) in built_in_flags().items()
+    }
+    return {name: as_field(flag) for name, flag in (own | hidden | own).items()}
+
+
+def _add_settings(
+    parser: _Parser, command: ModuleType, recipe_flags: dict[str, FieldInfo]
+) -> list[str]:
+    """The commonest come first, then the recipe's, and then the others by their subject."""
+    config: type[Settings] = command.Config
+    fields = dict(config.leaves())
+    subjects = {
+        name: vars(kind).get("title") for kind in config.__mro__ for name in get_annotations(kind)
+    }
+    sections: dict[str | None, list[str]] = {None: list(config.common)}
+    sections["the recipe's (--recipe NAME --help lists another's)"] = list(recipe_flags)
+    for name in sorted(fields, key=lambda name: list(subjects).index(name.partition(".")[0])):
+        if name not in config.common:
+            sections.setdefault(subjects[name.partition(".")[0]], []).append(name)
+    for title, names in sections.items():
+        group = parser.add_argument_group(title) if title else parser
+        for name in names:
+            is_positional = name == getattr(command, "POSITIONAL", None)
+            options = _argument(name, (fields | recipe_flags)[name], is_positional)
+            group.add_argument(name if is_positional else f"--{name}", **options)
+    return [f"--{name}" for name in ("config", "json", *fields, *recipe_flags)]
+
+
+def _argument(name: str, field: FieldInfo, is_positional: bool) -> dict[str, Any]:
+    kinds = [field.annotation, *typing.get_args(field.annotation)]
+    repeats = any(typing.get_origin(kind) in (list, tuple) for kind in kinds)
+    text = field.description or ""
+    if isinstance(field.default, str | int | float) and text != argparse.SUPPRESS:
+        text += f" Default: {field.default}."
+    options = {"help": argparse.SUPPRESS if text == argparse.SUPPRESS else text.replace("%", "%%")}
+    if is_positional:
+        return options | {"nargs": "*" if repeats else "?"}
+    if bool in kinds:
+        return options | {"dest": name, "action": argparse.BooleanOptionalAction}
+    literals = [kind for kind in kinds if typing.get_origin(kind) is typing.Literal]
+    choices = "|".join(map(str, typing.get_args(literals[0]))) if literals else ""
+    metavar = choices or name.rpartition(".")[2].upper()
+    return options | {"dest": name, "metavar": metavar, "action": "append" if repeats else "store"}

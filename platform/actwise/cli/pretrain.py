@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import describe
+from actwise.evaluation.metrics import describe
 from actwise.training.config import PretrainConfig
 from actwise.training.watcher import Watcher
 

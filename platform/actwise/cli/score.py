@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import task_report
+from actwise.cli.reports import task_report
 from actwise.training.using import ScoreConfig
 
 if TYPE_CHECKING:

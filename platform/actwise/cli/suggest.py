@@ -6,8 +6,8 @@ import shlex
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from actwise.cli.figures import tagger_summary
 from actwise.cli.pretrain import OnScreen
+from actwise.cli.reports import tagger_summary
 from actwise.labeling.config import SuggestConfig
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from actwise.errors import UserError
 from actwise.settings import nearest
 from actwise.storage import Location
 
-Mapping = dict[str, list[str]]
+ActMapping = dict[str, list[str]]
 _NO_ACT = (*NO_LABEL, "silence", "other")
 """The last two are acts like any other in a taxonomy of the user's own."""
 _ACT_WORDS = {"act", "acts", "da", "das", "dialogact", "dialogacts", "speechact"}
@@ -53,9 +53,9 @@ class _ActsFile(msgspec.Struct, forbid_unknown_fields=True):
 @dataclass(frozen=True)
 class Taxonomy:
     acts: list[str]
-    mapping: Mapping
+    mapping: ActMapping
     """The user's own names. It comes before any corpus's."""
-    corpora: dict[str, Mapping]
+    corpora: dict[str, ActMapping]
     default_corpus: str | None = None
     is_fixed: bool = False
     """Whether --acts or a model gives the acts, so that the files cannot add any."""
@@ -140,7 +140,7 @@ class Taxonomy:
     def _index(self) -> dict[str, int]:
         return {act.lower(): index for index, act in enumerate(self.acts)}
 
-    def _of_corpus(self, corpus: str | None) -> Mapping:
+    def _of_corpus(self, corpus: str | None) -> ActMapping:
         return self.corpora.get(corpus or self.default_corpus or "", {})
 
 
@@ -216,7 +216,7 @@ def _read(file: Location) -> _ActsFile:
         ) from None
 
 
-def _plain(mapping: dict[str, str | list[str]]) -> Mapping:
+def _plain(mapping: dict[str, str | list[str]]) -> ActMapping:
     return {
         name.strip().lower(): [
             act.strip().lower()

@@ -14,7 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from actwise.corpus.dialog import Dialog, Faults, Malformed, split_acts, split_code
-from actwise.corpus.files import File
+from actwise.corpus.io.files import File
 
 Array = NDArray[Any]
 BLOCK_BYTES = 2**25

@@ -12,7 +12,7 @@ import msgspec
 
 from actwise.corpus import limits
 from actwise.corpus.dialog import Dialog, Pair
-from actwise.corpus.files import BOM, File
+from actwise.corpus.io.files import BOM, File
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.errors import UserError

@@ -39,6 +39,7 @@ class Columns(Settings):
 
 
 class ReadOptions(Settings):
+    title = "reading files"
     format: str | None = None
     """The sources' format, where it is not recognised from their content."""
     encoding: str = "utf-8"
@@ -105,6 +106,7 @@ class ReadOptions(Settings):
 class CorpusOptions(ReadOptions):
     """Adds the filters, which decide what is learnt from."""
 
+    title = "filtering dialogs"
     drop_urls: bool = False
     """Drop dialogs that hold a URL."""
     drop_repeats: bool = False

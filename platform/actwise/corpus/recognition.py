@@ -14,16 +14,16 @@ import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 import actwise.corpus.readers  # noqa: F401
-from actwise.corpus.archives import unpack
-from actwise.corpus.files import BOM, NOT_UTF8, File
 from actwise.corpus.formats import FORMATS, Format
+from actwise.corpus.io.archives import unpack
+from actwise.corpus.io.files import BOM, NOT_UTF8, File
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.tables import columns, headerless, nested
 from actwise.errors import UserError
 from actwise.settings import nearest
 from actwise.storage import Location
 
-Layout = Literal["lines", "document", "parquet", "delimited", "xlsx"]
+FileLayout = Literal["lines", "document", "parquet", "delimited", "xlsx"]
 TABLE = "table"
 _HEAD_BYTES = 2**16, 2**24
 _FIRST_RECORDS = 20
@@ -37,7 +37,7 @@ _SURELY_DATA = re.compile(r"\.(jsonl|ndjson|csv|tsv|parquet|xlsx?)(\.\w+)?$", re
 @dataclass(frozen=True)
 class Input:
     file: File
-    layout: Layout
+    layout: FileLayout
     format: Format | None
     """None for a table with a message in each row."""
     messages_path: str | None = None
@@ -198,7 +198,7 @@ def _check_line_ends(file: File, text: str) -> None:
 
 
 def _of_records(
-    file: File, layout: Layout, keys: frozenset[str], records: list[Any], options: ReadOptions
+    file: File, layout: FileLayout, keys: frozenset[str], records: list[Any], options: ReadOptions
 ) -> Input:
     path = options.columns.messages
     if path and any(any(nested.message_lists(record, path.split("."))) for record in records):

@@ -1,4 +1,4 @@
-"""Cuts files of records into pieces, and reads a piece's records into dialogs."""
+"""Cuts files of records into partitions, and reads a partition's records into dialogs."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from actwise.corpus import limits
 from actwise.corpus.block import Block, blocks_of
 from actwise.corpus.dialog import Dialog, Malformed, Pair
-from actwise.corpus.files import BOM, NOT_UTF8, TOO_LARGE, count_lines
 from actwise.corpus.formats import Format, Origin
+from actwise.corpus.io.files import BOM, NOT_UTF8, TOO_LARGE, count_lines
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.readers import pairs
@@ -43,7 +43,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Piece:
+class Partition:
     input: Input
     work: Location | None = None
     span: Span | None = None
@@ -240,7 +240,7 @@ def _last_dialog_start(chunk: bytes, format: Format, origin: Origin) -> int:
     end, later, parse = len(chunk), None, format.parser()
     while end:
         start = chunk.rfind(b"\n", 0, end - 1) + 1
-        with contextlib.suppress(*_UNREADABLE):  # Reported when the piece is read.
+        with contextlib.suppress(*_UNREADABLE):  # Reported when the partition is read.
             pair = cast(Pair, parse(chunk[start:end], origin))
             if later and not pairs.continues(pair, later):
                 return end

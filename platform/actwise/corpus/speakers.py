@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
-import unicodedata
-from enum import IntEnum
 
 import numpy as np
 import pyarrow as pa
@@ -14,57 +11,12 @@ import pyarrow.compute as pc
 from actwise.corpus.block import Array, Block, distinct
 from actwise.corpus.log import FileLog, ReadLog
 from actwise.corpus.options import ReadOptions
+from actwise.corpus.text.roles import PERSON, Role, folded, plain_name, usual_role
 from actwise.errors import UserError
 
 ASSISTANT, USER, PEER = range(3)
 SIDES = ("assistant", "user", "peers")
-PERSON = "\x1f"
-"""Joins a role to an id, as in f"customer{PERSON}17", to keep apart two people of one role."""
-PRIVATE_NOTE = "private note"
-
-_ASSISTANTS = re.compile(
-    "assistant|agent|bot|chatbot|gpt|chatgpt|bard|bing|model|ai|sys|wizard|operator|support|"
-    "advisor|adviser|representative|rep|staff|admin|teammate|team|helpdesk|outbound|outgoing|"
-    "(human|live|support|virtual|ai|custom)(agent|assistant|bot)|"
-    "therapist|counsell?or|supporter|doctor|tutor|teacher|recommender"
-)
-_USERS = re.compile(
-    "user|usr|human|customer|client|caller|visitor|guest|driver|contact|lead|enduser|requester|"
-    "consumer|prompter|inbound|incoming|patient|student|seeker"
-)
-_NOT_SPEECH = re.compile(
-    "system(prompt|message|event)?|developer|observation|ipython|action|event|activity|"
-    "(tool|function|api|plugin|search|execution|code)(call|response|result|output|return|use)s?|"
-    "tools?|functions?|api|environment|retriever|retrieval|reasoning|thinking|thought|"
-    "(private|internal)?note|whisper"
-)
 _LISTED_SPEAKERS = 8
-
-
-class Role(IntEnum):
-    """What a speaker's name alone says. A named speaker is one that a flag gives."""
-
-    UNKNOWN = 0
-    USUAL_ASSISTANT = 1
-    NAMED_ASSISTANT = 2
-    USUAL_USER = 3
-    NAMED_USER = 4
-    NOT_SPEECH = 5
-
-
-@functools.lru_cache(maxsize=2**16)
-def plain_name(name: str) -> str:
-    """Equal for names that differ in case, character width, spacing or punctuation."""
-    return re.sub(r"[\W_]+", "", _folded(name)) or name.strip()
-
-
-def usual_role(name: str) -> Role:
-    plain = plain_name(name.partition(PERSON)[0])
-    if _ASSISTANTS.fullmatch(plain):
-        return Role.USUAL_ASSISTANT
-    if _USERS.fullmatch(plain):
-        return Role.USUAL_USER
-    return Role.NOT_SPEECH if _NOT_SPEECH.fullmatch(plain) else Role.UNKNOWN
 
 
 class Speakers:
@@ -83,7 +35,7 @@ class Speakers:
         """A number for each message's speaker, equal for `Agent` and `agent.`."""
         numbers: dict[str, int] = {}
         keys = (
-            _folded(name) if role == Role.UNKNOWN or PERSON in name else plain_name(name)
+            folded(name) if role == Role.UNKNOWN or PERSON in name else plain_name(name)
             for name, role in zip(self.names, self.role_of_name.tolist())
         )
         of_name = [numbers.setdefault(key, len(numbers)) for key in keys]
@@ -231,10 +183,6 @@ def _may_be_support_log(file: FileLog) -> bool:
     stems = {plain_name(peer)[:-1] for peer in peers}
     has_roles = len(peers) == len(stems) == 2 and file.counts["of_peers"] > 2
     return has_roles or file.counts.get("with_assistant", 0) > 0
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def _shown(name: str) -> str:

@@ -11,18 +11,9 @@ import pyarrow.compute as pc
 from actwise.corpus.block import Array, Block, distinct, flags
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
-from actwise.corpus.speakers import (
-    ASSISTANT,
-    PEER,
-    PRIVATE_NOTE,
-    USER,
-    Role,
-    Speakers,
-    assign_sides,
-    log_sides,
-    plain_name,
-)
+from actwise.corpus.speakers import ASSISTANT, PEER, USER, Speakers, assign_sides, log_sides
 from actwise.corpus.text import cleaning, markup
+from actwise.corpus.text.roles import PRIVATE_NOTE, Role, plain_name
 
 DELETED = pa.array(["[deleted]", "[removed]", "(deleted)"])
 """What sites and corpora put in the place of a deleted message."""

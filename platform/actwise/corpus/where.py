@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from actwise.corpus.block import Array, distinct
 from actwise.corpus.log import ReadLog
-from actwise.corpus.speakers import plain_name
+from actwise.corpus.text.roles import plain_name
 
 
 class Where:

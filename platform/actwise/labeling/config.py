@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from actwise.corpus.options import ReadOptions
-from actwise.training.config import Sources
+from actwise.settings import Sources
 
 
 class LabelConfig(ReadOptions):

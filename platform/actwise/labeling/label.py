@@ -10,9 +10,9 @@ from actwise.labeling.config import LabelConfig
 from actwise.labeling.predicting import LABELS, Predict
 from actwise.labeling.reading import total
 from actwise.labeling.session import opened
-from actwise.labeling.writers.labels import LabeledInput, Run
+from actwise.labeling.writers.labels import LabeledInput, LabelFile
 from actwise.labeling.writers.outputs import plan_outputs
-from actwise.recipes.catalog import traits_of
+from actwise.recipes.registry import settings_class
 from actwise.storage import Location
 from actwise.training.watcher import Watcher
 
@@ -31,11 +31,11 @@ def label(config: LabelConfig, watcher: Watcher | None = None) -> dict[str, Any]
                 "or --learn_from. `actwise suggest` chooses good dialogs to start with."
             )
         jobs = [Predict(p, session.tagger_file, session.acts, task_model) for p in session.parts]
-        counts, runs = Counter[str](), defaultdict[str, list[Run]](list)
+        counts, runs = Counter[str](), defaultdict[str, list[LabelFile]](list)
         for job, result in enumerate(session.runner.run(_STAGE, jobs, wants_gpu=bool(task_model))):
             counts.update(result["counts"])
             for name, batches in result["batches"].items():
-                runs[name].append(Run(session.runner.folder(_STAGE, job) / LABELS, batches))
+                runs[name].append(LabelFile(session.runner.folder(_STAGE, job) / LABELS, batches))
         labeled = {
             input.file.name: LabeledInput(
                 input,
@@ -51,7 +51,7 @@ def label(config: LabelConfig, watcher: Watcher | None = None) -> dict[str, Any]
         for number, output in enumerate(outputs):
             watcher.ingesting("Writing", number, len(outputs))
             output.write([labeled[input.file.name] for input in output.inputs])
-        losses = traits_of(task_model.spec.recipe).losses if task_model else ()
+        losses = settings_class(task_model.spec.recipe).losses if task_model else ()
         return {
             "out": str(out),
             "dialogs": total(session.parts, "dialogs"),

@@ -9,12 +9,12 @@ from typing import Any
 
 import safetensors
 
+from actwise.engine.checkpoints import model_folder
 from actwise.errors import UserError
 from actwise.model.spec import WEIGHTS, ModelSpec
-from actwise.recipes.catalog import traits_of
+from actwise.recipes.registry import settings_class
 from actwise.storage import Location
 from actwise.tagging.tagger import Tagger
-from actwise.training.models import model_folder, read_spec
 from actwise.training.run import RunRecord
 
 _PREFIX = "tagger."
@@ -33,7 +33,7 @@ class Labeler:
         folder, record = model_folder(model), RunRecord.read(Location.of(model))
         settings = record.settings if record else {}
         inherited = {name: settings[name] for name in _INHERITED if name in settings}
-        labeler = cls(folder, read_spec(folder), inherited)
+        labeler = cls(folder, ModelSpec.read(folder), inherited)
         if not (labeler.has_tagger or labeler.has_states):
             raise UserError(
                 f"{model} has no tagger and knows no states. Leave --model out, so that the labels "
@@ -47,7 +47,7 @@ class Labeler:
 
     @property
     def has_states(self) -> bool:
-        return traits_of(self.spec.recipe).for_tasks
+        return settings_class(self.spec.recipe).for_tasks
 
     @property
     def has_tagger(self) -> bool:

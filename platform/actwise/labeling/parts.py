@@ -1,4 +1,4 @@
-"""The first stage: pieces of the input become parts, with a row for each spoken message."""
+"""The first stage: partitions of the input become parts, with a row for each spoken message."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from actwise.corpus.block import Array, Block, flags, joined
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.provenance import NO_LABEL
-from actwise.corpus.records import Piece
+from actwise.corpus.records import Partition
 from actwise.corpus.speakers import USER
-from actwise.corpus.tables.pieces import TablePiece
+from actwise.corpus.tables.partitions import TablePartition
 from actwise.shards.format import to_bytes
-from actwise.shards.keys import dialog_keys
-from actwise.shards.labels import find_labels, meant_acts
-from actwise.shards.parts import encoder_of, within_limits
-from actwise.shards.writing import read_part
+from actwise.shards.pipeline.keys import dialog_keys
+from actwise.shards.pipeline.labels import find_labels, meant_acts
+from actwise.shards.pipeline.parts import encoder_of, within_limits
+from actwise.shards.pipeline.writing import read_part
 from actwise.storage import Location
 from actwise.tagging.utterances import Floats, Utterances
 
@@ -32,13 +32,15 @@ from actwise.tagging.utterances import Floats, Utterances
 class Encode:
     """A job. It writes parts, and returns its log and what each part holds."""
 
-    pieces: Sequence[Piece | TablePiece]
+    partitions: Sequence[Partition | TablePartition]
     options: ReadOptions
     tokenizer: Location
 
     def __call__(self, target: Location) -> dict[str, Any]:
         log = ReadLog(self.options.allow_errors)
-        blocks = (block for piece in self.pieces for block in piece.blocks(self.options, log))
+        blocks = (
+            block for partition in self.partitions for block in partition.blocks(self.options, log)
+        )
         parts: dict[str, Any] = {}
         for block in joined(blocks):
             name = f"{len(parts)}.arrow"

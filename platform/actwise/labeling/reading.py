@@ -16,8 +16,8 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
 from actwise.labeling.parts import Encode, Part
-from actwise.shards import planning
-from actwise.shards.jobs import Runner
+from actwise.shards.pipeline import planning
+from actwise.shards.pipeline.jobs import Runner
 from actwise.storage import Location
 
 JOB_BYTES = 4 * limits.MIB
@@ -34,9 +34,9 @@ def read_parts(
     what: str = "",
 ) -> list[Part]:
     """`what` tells this reading's stages from another's."""
-    pieces = planning.plan(inputs, options, runner, f"Cutting{what}", log, JOB_BYTES)
+    partitions = planning.plan(inputs, options, runner, f"Cutting{what}", log, JOB_BYTES)
     stage, parts = f"Reading{what}", []
-    jobs = [Encode(some, options, tokenizer) for some in pieces]
+    jobs = [Encode(some, options, tokenizer) for some in partitions]
     for number, result in enumerate(runner.run(stage, jobs)):
         log.merge_json(result["log"])
         for name, counts in result["parts"].items():

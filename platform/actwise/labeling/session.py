@@ -14,11 +14,11 @@ import safetensors.numpy
 from actwise import cluster
 from actwise.corpus import checks, limits
 from actwise.corpus.acts import Taxonomy
-from actwise.corpus.files import File
+from actwise.corpus.io.files import File
+from actwise.corpus.io.sources import list_files, stamp
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input, check_format, find_inputs
-from actwise.corpus.sources import list_files, stamp
 from actwise.errors import UserError
 from actwise.labeling.config import LabelConfig
 from actwise.labeling.doubts import doubtful_labels
@@ -27,11 +27,11 @@ from actwise.labeling.parts import Part, as_labels, as_utterances
 from actwise.labeling.reading import Dialogs, read_parts, spelt_as_in_files, total
 from actwise.lease import lease
 from actwise.model.spec import TOKENIZER
-from actwise.shards import planning
 from actwise.shards.coverage import check_coverage
-from actwise.shards.jobs import Runner
 from actwise.shards.options import DEFAULT_TOKENIZER
-from actwise.shards.request import digest
+from actwise.shards.pipeline import planning
+from actwise.shards.pipeline.jobs import Runner
+from actwise.shards.pipeline.request import digest
 from actwise.shards.tokenizer import load_tokenizer
 from actwise.storage import Location
 from actwise.tagging.report import report

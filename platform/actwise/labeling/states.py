@@ -9,14 +9,14 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from actwise.corpus.text.spelling import State
+from actwise.inference.loading import load_model
+from actwise.inference.rollout import infer
 from actwise.labeling.models import Labeler
 from actwise.model.devices import best_device
-from actwise.recipes.conducting import infer
-from actwise.recipes.stored import load_model
-from actwise.recipes.supervised import Supervised
+from actwise.recipes.task.supervised import Supervised
 from actwise.storage import Location
-from actwise.tasks.dialogs import TaskDialog
-from actwise.tasks.readers.own import Said, conform, exchanges_of
+from actwise.tasks.dialogs import Said, TaskDialog, exchanges_of
+from actwise.tasks.own import conform
 
 
 def inferred_states(

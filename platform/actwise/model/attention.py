@@ -1,4 +1,4 @@
-"""Attention over packed rows. Who sees whom is data, so no layout needs code here."""
+"""Attention over packed tokens. The mask comes with the pack, so no layout needs code here."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from actwise.batches.packing import Block, Plan
+from actwise.batches.packing import AttentionBlock, BlockMask
 from actwise.model.dropout import dropout
 
 _F = TypeVar("_F")
@@ -21,46 +21,58 @@ def _without_cpu_autocast(function: _F) -> _F:
 
 
 @dataclass
-class Sight:
-    """A `Plan` on the device, with an additive mask for each block. Layers share one."""
+class AttentionMask:
+    """A `BlockMask` on the device, with an additive mask for each block. Layers share one."""
 
-    blocks: list[Block]
+    blocks: list[AttentionBlock]
     queries: Tensor
     keys: Tensor
-    places: Tensor
+    padded_indices: Tensor
     biases: list[list[Tensor]]
-    """For each band of each block: [passages, 1 or heads, queries, keys]"""
+    """For each band of each block: [sequences, 1 or heads, queries, keys]"""
 
     @classmethod
     @_without_cpu_autocast
     def of(
-        cls, plan: Plan[Tensor], turns: Tensor, turn_bias: Tensor | None, dtype: torch.dtype
-    ) -> Sight:
+        cls,
+        block_mask: BlockMask[Tensor],
+        turns: Tensor,
+        turn_bias: Tensor | None,
+        dtype: torch.dtype,
+    ) -> AttentionMask:
         """`turn_bias` [heads, distances] is added by how many turns back a key lies."""
-        sights = plan.sight.split([b.passages * b.queries for b in plan.blocks], dim=1)
-        key_turns = turns[plan.keys].split([b.passages * b.keys for b in plan.blocks])
+        ranges = block_mask.ranges.split(
+            [b.sequences * b.queries for b in block_mask.blocks], dim=1
+        )
+        key_turns = turns[block_mask.keys].split([b.sequences * b.keys for b in block_mask.blocks])
         biases, dtype = [], _fast_dtype(dtype, turns.device)
-        for block, sight, key_turn in zip(plan.blocks, sights, key_turns):
-            sight = sight.reshape(4, block.passages, 1, block.queries, 1)
-            key_turn = key_turn.view(block.passages, 1, 1, block.keys)
+        for block, own, key_turn in zip(block_mask.blocks, ranges, key_turns):
+            own = own.reshape(4, block.sequences, 1, block.queries, 1)
+            key_turn = key_turn.view(block.sequences, 1, 1, block.keys)
             biases.append(
                 [
-                    _bias(sight[..., rows, :], key_turn[..., :keys], turn_bias, dtype)
+                    _bias(own[..., rows, :], key_turn[..., :keys], turn_bias, dtype)
                     for rows, keys in block.bands
                 ]
             )
-        return cls(plan.blocks, plan.queries, plan.keys, plan.places, biases)
+        return cls(
+            block_mask.blocks,
+            block_mask.queries,
+            block_mask.keys,
+            block_mask.padded_indices,
+            biases,
+        )
 
 
 def _fast_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """A CPU builds a bf16 kernel for each new shape, which takes longer than attention's many
+    """A CPU builds a bf16 kernel for each new config, which takes longer than attention's many
     small products do in fp32."""
     return torch.float32 if device.type == "cpu" and dtype == torch.bfloat16 else dtype
 
 
-def _bias(sight: Tensor, key_turn: Tensor, turn_bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    prefix, start, end, turn = sight
-    key = torch.arange(key_turn.shape[-1], device=sight.device)
+def _bias(ranges: Tensor, key_turn: Tensor, turn_bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    prefix, start, end, turn = ranges
+    key = torch.arange(key_turn.shape[-1], device=ranges.device)
     seen = (key < prefix) | ((key >= start) & (key < end))
     bias = torch.where(seen, 0.0, -math.inf).to(dtype)
     return bias if turn_bias is None else bias + _by_distance(turn_bias, turn, key_turn)
@@ -76,28 +88,38 @@ def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
 
 
 @_without_cpu_autocast
-def attend(queries: Tensor, keys_values: Tensor, sight: Sight, heads: int, rate: float) -> Tensor:
-    """[queries, width] and [rows, 2 x width] → [queries, width]"""
+def attend(
+    queries: Tensor, keys_values: Tensor, mask: AttentionMask, heads: int, dropout_rate: float
+) -> Tensor:
+    """[queries, hidden] and [tokens, 2 x hidden] → [queries, hidden]"""
     size = queries.shape[1] // heads
-    blocks, dtype = sight.blocks, _fast_dtype(queries.dtype, queries.device)
+    blocks, dtype = mask.blocks, _fast_dtype(queries.dtype, queries.device)
     queries, keys_values = queries.to(dtype), keys_values.to(dtype)
-    qs = queries.index_select(0, sight.queries).split([b.passages * b.queries for b in blocks])
-    kvs = keys_values.index_select(0, sight.keys).split([b.passages * b.keys for b in blocks])
-    kernel = _stepwise if rate and queries.is_cpu else F.scaled_dot_product_attention
+    qs = queries.index_select(0, mask.queries).split([b.sequences * b.queries for b in blocks])
+    kvs = keys_values.index_select(0, mask.keys).split([b.sequences * b.keys for b in blocks])
+    kernel = (
+        _explicit_attention if dropout_rate and queries.is_cpu else F.scaled_dot_product_attention
+    )
     outputs = []
-    for block, q, kv, biases in zip(blocks, qs, kvs, sight.biases):
-        q = q.view(block.passages, block.queries, heads, size).transpose(1, 2)
-        k, v = (x.transpose(1, 2) for x in kv.view(block.passages, -1, 2, heads, size).unbind(2))
+    for block, q, kv, biases in zip(blocks, qs, kvs, mask.biases):
+        q = q.view(block.sequences, block.queries, heads, size).transpose(1, 2)
+        k, v = (x.transpose(1, 2) for x in kv.view(block.sequences, -1, 2, heads, size).unbind(2))
         bands = [
-            kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, rate).transpose(1, 2)
+            kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, dropout_rate).transpose(
+                1, 2
+            )
             for (rows, keys), bias in zip(block.bands, biases)
         ]
         outputs.append(torch.cat(bands, 1).flatten(0, 1))
-    places = F.pad(sight.places, (0, len(queries) - len(sight.places)))  # As the rows are padded.
+    places = F.pad(
+        mask.padded_indices, (0, len(queries) - len(mask.padded_indices))
+    )  # As the rows are padded.
     return torch.cat(outputs).flatten(1).index_select(0, places)
 
 
-def _stepwise(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, rate: float) -> Tensor:
+def _explicit_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float
+) -> Tensor:
     """PyTorch's fused CPU kernel has no dropout, and its fallback draws masks slowly."""
     scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().transpose(2, 3)
-    return dropout(scores.add_(bias).softmax(-1), rate) @ v
+    return dropout(scores.add_(bias).softmax(-1), dropout_rate) @ v

@@ -25,7 +25,7 @@ def best_precision(device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
-def granule(device: torch.device) -> int:
+def padding_multiple(device: torch.device) -> int:
     """The step of padded lengths. A GPU gains more from few large attention calls than it loses
     to their padding."""
     return 16 if device.type == "cpu" else 64
@@ -45,12 +45,11 @@ def product_dtype(x: torch.Tensor) -> torch.dtype:
 
 
 def to_device(value: Any, device: torch.device) -> Any:
-    """Arrays within dataclasses and dicts become tensors. The host does not wait for a GPU."""
-    if isinstance(value, np.ndarray):
-        tensor = torch.from_numpy(value)
-        return (tensor.pin_memory() if device.type == "cuda" else tensor).to(
-            device, non_blocking=True
-        )
+    """Moves the arrays and tensors within dataclasses and dicts, without waiting for a GPU."""
+    if isinstance(value, np.ndarray | torch.Tensor):
+        tensor = torch.as_tensor(value, device="cpu") if isinstance(value, np.ndarray) else value
+        is_upload = device.type == "cuda" and tensor.is_cpu
+        return (tensor.pin_memory() if is_upload else tensor).to(device, non_blocking=True)
     if isinstance(value, dict):
         return {name: to_device(part, device) for name, part in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from actwise.model.stack import Stack
+from actwise.model.backbone import Backbone
 
 Weights = Mapping[str, Tensor]
 
@@ -51,7 +51,7 @@ def plain_names(stored: Weights) -> dict[str, Tensor]:
     }
 
 
-def from_transformers(stack: Stack, stored: Weights, first_token: int) -> dict[str, Tensor]:
+def from_transformers(stack: Backbone, stored: Weights, first_token: int) -> dict[str, Tensor]:
     """The head slot starts as the backbone's input for `first_token`."""
     named, own = plain_names(stored), stack.state_dict()
     if "lm_head.weight" in named:  # Of two tied tensors, safetensors may keep either.
@@ -62,13 +62,13 @@ def from_transformers(stack: Stack, stored: Weights, first_token: int) -> dict[s
         cuts = [len(own[name]) for name in ours[:-1]]
         weights |= dict(zip(ours, (whole.T if transposed else whole).tensor_split(cuts)))
     weights["slot"] = weights["tokens.weight"][first_token] + weights["positions.weight"][0]
-    if stack.is_bert:
+    if stack.config.is_encoder:
         weights["roles.weight"] = weights["roles.weight"][[0, -1]]
         weights["slot"] = weights["slot"] + weights["roles.weight"][0]
     return weights
 
 
-def to_transformers(stack: Stack) -> dict[str, Tensor]:
+def to_transformers(stack: Backbone) -> dict[str, Tensor]:
     own = stack.state_dict()
     weights: dict[str, Tensor] = {}
     for theirs, ours, transposed in _pairs(stack):
@@ -78,19 +78,19 @@ def to_transformers(stack: Stack) -> dict[str, Tensor]:
     return weights
 
 
-def names_in_transformers(stack: Stack) -> set[str]:
+def names_in_transformers(stack: Backbone) -> set[str]:
     """The stack's weights that a Transformers model has a place for."""
     return {name for _, ours, _ in _pairs(stack) for name in ours}
 
 
-def _pairs(stack: Stack) -> Iterator[tuple[list[str], list[str], bool]]:
+def _pairs(stack: Backbone) -> Iterator[tuple[list[str], list[str], bool]]:
     """Their tensors and ours that hold the same rows, and whether theirs are transposed."""
     top, parts, layers = (
-        (_BERT_TOP, _BERT, "encoder.layer") if stack.is_bert else (_GPT2_TOP, _GPT2, "h")
+        (_BERT_TOP, _BERT, "encoder.layer") if stack.config.is_encoder else (_GPT2_TOP, _GPT2, "h")
     )
     for theirs, ours in top.items():
         yield [theirs], [ours], False
-    for layer in range(len(stack.layers)):
+    for layer in range(stack.config.num_layers):
         for theirs, ours in parts.items():
             for kind in ("weight", "bias"):
                 yield (

@@ -7,111 +7,169 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, cast
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from actwise.batches.layouts import LAYOUTS, READS, Excerpt, Piece, Views
-from actwise.batches.packing import Pack, Passage, fill, length, pack
+from actwise.batches.layouts import LAYOUTS, OUTPUT_NAMES, Example, Piece, Views
+from actwise.batches.packing import Pack, TokenSequence, length, pack
 from actwise.corpus.text.spelling import respaced
-from actwise.model.cache import Cached
-from actwise.model.decoding import Decoding, Search, cached_tokens
-from actwise.model.devices import granule, to_device
-from actwise.model.prefixes import PrefixCache
+from actwise.generation.cache import DecodingState
+from actwise.generation.prefixes import PrefixCache
+from actwise.generation.search import Search, cached_tokens
+from actwise.generation.settings import Decoding
+from actwise.model.backbone import Backbone
+from actwise.model.devices import padding_multiple, to_device
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
-from actwise.model.weights import from_transformers
-from actwise.recipes.step import Compute, Method, MicroBatch, Step
-from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
+from actwise.recipes.settings import RecipeSettings
+from actwise.recipes.step import Method, MicroBatch, Step, Targets, TargetsT
+from actwise.shards.turn import Ints
 
 if TYPE_CHECKING:
     from actwise.batches.sampling import Split
 
 _SCORED_AT_ONCE = 64
 _UNSEEN_COUNT, _PRIOR_POWER = 0.1, 0.5
-"""The prior is flattened, since a context often calls for a rare word."""
+"""The token prior is flattened, since a context often calls for a rare word."""
 States = dict[str, Tensor]
 Counts = dict[str, int]
 REPLIES = Views(act=False)
 
 
-@dataclass
-class Labels:
-    labels: Any
-    """[reply rows]"""
-
-
-class Recipe(nn.Module):
+class Recipe(nn.Module, Generic[TargetsT]):
     """A method's sequences, heads and losses.
 
-    `sums` returns sums, never means: the trainer divides each by its count over the global batch.
-    It returns the same names on every call, and `targets` the same counts.
+    A step calls `pieces` to encode examples, `targets` for their labels, `states` to run the
+    backbone, and `sums` for the losses. Those are sums, never means: the trainer divides each by
+    its count over the global batch. `sums` and `targets` return the same names on every call.
     """
 
+    Settings: ClassVar[type[RecipeSettings]] = RecipeSettings
     losses: ClassVar[tuple[str, ...]] = ("generation",)
-    """The sums that are trained on. Any others are only logged."""
-    reads: ClassVar[tuple[str, ...]] = READS
+    """The sums that are trained on: by default those of `Settings`. Any others are only logged."""
+    output_names: ClassVar[tuple[str, ...]] = OUTPUT_NAMES
     decoding = Decoding()
     explores = False
     """Whether a step starts with `explore`."""
     grounding: ClassVar[tuple[str, ...]] = ()
     """Which of a turn's `persona` and `knowledge` it reads."""
+    collating_for: torch.device | None = None
+    """In a collator's copy without weights: the model's device."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "Settings" in vars(cls) and "losses" not in vars(cls):
+            cls.losses = tuple(cls.Settings.losses)
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
     ) -> None:
         super().__init__()
-        self.spec, self.options, self.tokenizer = spec, spec.options, tokenizer
-        self.method = method or Method()
-        given = self.method.weights
-        self.weights = {name: given.get(name, given.get("own", 1.0)) for name in self.losses}
+        self.spec, self.method, self.tokenizer = spec, method or Method(), tokenizer
+        self.weights = {name: self.method.weights.get(name, 1.0) for name in self.losses}
+        self.settings = self.Settings.of(spec.options, self.weights)
         self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos, spec.limits)
-        self.stack = Stack(spec)
+        self.stack = self.new_backbone()
         self._prefixes: PrefixCache | None = None
 
-    # Training
+    # Making a batch. These may run in another process, so they read no weights.
 
     def views(self, training: bool) -> Views:
         """The outputs that training, or scoring, reads."""
         return REPLIES
 
-    def pieces(self, excerpt: Excerpt, views: Views) -> Iterator[Piece]:
-        return self.layout.pieces(excerpt, views)
+    def augment(
+        self, examples: Sequence[Example], training: bool, progress: float
+    ) -> Sequence[Example]:
+        return examples
 
-    def training_pieces(self, excerpts: Sequence[Excerpt], progress: float) -> list[Piece]:
+    def pieces(self, example: Example, views: Views) -> Iterator[Piece]:
+        return self.layout.pieces(example, views)
+
+    def training_pieces(self, examples: Sequence[Example], progress: float) -> list[Piece]:
         """Further sequences, which only training reads."""
         return []
 
-    def targets(self, pieces: Sequence[Piece], views: Views, progress: float) -> tuple[Any, Counts]:
+    def targets(
+        self, pieces: Sequence[Piece], views: Views, progress: float
+    ) -> tuple[TargetsT, Counts]:
         """A dataclass of what the losses compare with, and the counts that divide them."""
-        labels = self.labels(pieces if views.reply else [])
-        return Labels(labels), {"generation": len(labels)}
+        labels = torch.from_numpy(self.labels(pieces if views.reply else []))
+        return cast(TargetsT, Targets(labels)), {"generation": len(labels)}
+
+    # The forward pass
 
     def added(self, pack: Pack[Tensor]) -> Tensor | None:
-        """A further input vector for each row."""
+        """A further input vector for each token."""
         return None
 
-    def states(self, batch: MicroBatch) -> States:
-        states: States = self.stack(batch.pack, self.rate, self.added(batch.pack))
+    def states(self, batch: MicroBatch[TargetsT]) -> States:
+        states: States = self.stack(batch.pack, self.dropout_rate, self.added(batch.pack))
         return states
 
-    def sums(self, states: States, targets: Any) -> dict[str, Tensor]:
+    def sums(self, states: States, targets: TargetsT) -> dict[str, Tensor]:
         return {"generation": self.stack.summed_nll(states["reply"], targets.labels)}
 
+    def forward(self, batch: MicroBatch[TargetsT], precision: str = "fp32") -> dict[str, Tensor]:
+        with torch.autocast(batch.pack.tokens.device.type, torch.bfloat16, precision == "bf16"):
+            return self.sums(self.states(batch), batch.targets)
+
+    def objective(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> Any:
+        return sum(sums[name] * (self.weights[name] / max(counts[name], 1)) for name in self.losses)
+
+    # Around the steps
+
+    def start_from(self, stored: Mapping[str, Tensor]) -> None:
+        """Take what fits of a Transformers model's weights, or of another recipe's."""
+        if "stack.slot" not in stored:
+            first = self.tokenizer and self.tokenizer.token_to_id("[CLS]")
+            weights = self.stack.pretrained_weights(stored, first or self.spec.bos)
+            stored = {f"stack.{name}": tensor for name, tensor in weights.items()}
+        if not self.settings.inherits_acts:
+            stored = {name: t for name, t in stored.items() if not name.startswith("act_head.")}
+        for name, weight in self.named_parameters():
+            if name in stored and stored[name].shape[1:] == weight.shape[1:]:
+                weight.data[: len(stored[name])] = stored[name][: len(weight)]
+        if (prior := stored.get("stack.token_prior")) is not None:
+            self.stack.token_prior.fill_(prior.min())[: len(prior)] = prior
+        self.fill_new_tokens(self.stack.tokens.weight.data, len(stored["stack.tokens.weight"]))
+        for name, other in self.backbones().items():
+            if f"{name}.slot" not in stored:
+                other.load_state_dict(self.stack.state_dict(), strict=False)
+
+    def fill_new_tokens(self, table: Tensor, known: int) -> None:
+        table[known:] += table[:known].mean(0)
+
+    def set_token_prior(self, counts: Ints) -> None:
+        """An earlier run's frequencies count as much as these, so that its words stay in reach."""
+        smoothed = torch.from_numpy(counts + _UNSEEN_COUNT).float()
+        prior = (smoothed / smoothed.sum()).log() * _PRIOR_POWER
+        if self.stack.token_prior.any():
+            prior = prior.logaddexp(self.stack.token_prior) - math.log(2)
+        for backbone in self.backbones().values():
+            backbone.token_prior.copy_(prior)
+
+    def prepare(self, train: Split) -> None:
+        """A first stage before step 1, after `start_from`. Every rank runs it alike."""
+
+    def explore(
+        self, examples: list[Example], step: Step
+    ) -> tuple[list[Example], dict[str, float]]:
+        """Fill in what the model itself must supply for a step. Also returns metrics to log."""
+        raise NotImplementedError
+
     def scores(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> dict[str, float | None]:
-        """Held-out figures from the totals of a pass. One with nothing to score is None."""
+        """Held-out metrics from the totals of a pass. One with nothing to score is None."""
         nll = ratio(sums["generation"], counts["generation"])
         return {"token_nll": nll, "perplexity": perplexity(nll)}
 
-    def explore(
-        self, excerpts: list[Excerpt], step: Step
-    ) -> tuple[list[Excerpt], dict[str, float]]:
-        """Fill in what the model itself must supply for a step. Also returns figures to log."""
-        raise NotImplementedError
+    def split_scores(self, split: Split, in_detail: bool = False) -> dict[str, Any]:
+        """Held-out metrics that need no forward pass. `evaluate` asks for the details."""
+        return {}
 
     def memory(self) -> dict[str, Tensor]:
         """What a checkpoint must hold beside the weights. It is the same on every rank."""
@@ -124,58 +182,23 @@ class Recipe(nn.Module):
         """Parts whose own gradient norm is logged."""
         return {}
 
-    def prepare(self, train: Split) -> None:
-        """A first stage before step 1, after `start_from`. Every rank runs it alike."""
-
-    def start_from(self, stored: Mapping[str, Tensor]) -> None:
-        """Take what fits of a Transformers model's weights, or of another recipe's."""
-        if "stack.tokens.weight" not in stored:
-            first = self.tokenizer and self.tokenizer.token_to_id("[CLS]")
-            weights = from_transformers(self.stack, stored, first or self.spec.bos)
-            stored = {f"stack.{name}": tensor for name, tensor in weights.items()}
-        if not self.options.get("inherits_acts", True):
-            stored = {name: t for name, t in stored.items() if not name.startswith("act_head.")}
-        for name, weight in self.named_parameters():
-            if name in stored and stored[name].shape[1:] == weight.shape[1:]:
-                weight.data[: len(stored[name])] = stored[name][: len(weight)]
-        if (prior := stored.get("stack.token_prior")) is not None:
-            self.stack.token_prior.fill_(prior.min())[: len(prior)] = prior
-        self.fill_new_tokens(self.stack.tokens.weight.data, len(stored["stack.tokens.weight"]))
-        for name, other in self.named_children():
-            if isinstance(other, Stack) and f"{name}.slot" not in stored:
-                other.start_as(self.stack)
-
-    def set_token_prior(self, counts: Ints) -> None:
-        """An earlier run's frequencies count as much as these, so that its words stay in reach."""
-
-        smoothed = torch.from_numpy(counts + _UNSEEN_COUNT).float()
-        prior = (smoothed / smoothed.sum()).log() * _PRIOR_POWER
-        if self.stack.token_prior.any():
-            prior = prior.logaddexp(self.stack.token_prior) - math.log(2)
-        for stack in self.children():
-            if isinstance(stack, Stack):
-                stack.token_prior.copy_(prior)
-
-    def fill_new_tokens(self, table: Tensor, known: int) -> None:
-        table[known:] += table[:known].mean(0)
-
-    # Use
+    # Inference
 
     @torch.no_grad()
-    def respond(self, excerpts: Sequence[Excerpt], decoding: Decoding) -> list[list[int]]:
-        """The reply that each excerpt ends with, written anew."""
-        found = self.continued(self.prompts(excerpts), self.search(decoding), keys_of(excerpts))
+    def respond(self, examples: Sequence[Example], decoding: Decoding) -> list[list[int]]:
+        """The reply that each example ends with, written anew."""
+        found = self.generate(self.prompts(examples), self.search(decoding), random_keys(examples))
         return [best for best, *_ in found]
 
-    def fit(self, excerpts: Sequence[Excerpt]) -> Tensor:
-        """How well each excerpt's one reply fits: its mean log-probability."""
-        pieces = self.pieces_of(excerpts, REPLIES)
-        states = self.states(self.collate(pieces, REPLIES, Compute(self.device), 0.0))
+    def fit(self, examples: Sequence[Example]) -> Tensor:
+        """How well each example's one reply fits: its mean log-probability."""
+        pieces = self.pieces_of(examples, REPLIES)
+        states = self.states(self.collate(pieces, REPLIES))
         totals, sizes = self.log_probs(self.stack, pieces, states)
         return totals / sizes
 
-    def logits(self, batch: MicroBatch) -> Tensor:
-        """[reply rows, vocabulary]"""
+    def logits(self, batch: MicroBatch[TargetsT]) -> Tensor:
+        """[reply tokens, vocabulary]"""
         return self.states(batch)["reply"] @ self.stack.tokens.weight.T + self.stack.token_prior
 
     def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
@@ -183,26 +206,28 @@ class Recipe(nn.Module):
         logits: Tensor = self.get_submodule("act_head")(states["act"])
         return logits
 
-    def prompts(self, excerpts: Sequence[Excerpt]) -> list[Passage]:
-        return [p.passages[0] for p in self.pieces_of(list(map(unwritten, excerpts)), REPLIES)]
+    def prompts(self, examples: Sequence[Example]) -> list[TokenSequence]:
+        pieces = self.pieces_of(list(map(without_reply, examples)), REPLIES)
+        return [piece.sequences[0] for piece in pieces]
 
     def search(self, decoding: Decoding, **changes: Any) -> Search:
         decoding = decoding.changed(max_tokens=decoding.max_tokens or self.spec.limits.utterance)
-        return dataclasses.replace(
-            Search(self.stack, decoding, self.layout.eos, self.banned), **changes
-        )
+        search = Search(self.stack, decoding, self.layout.eos, self.suppressed_tokens)
+        return dataclasses.replace(search, **changes)
 
-    def continued(
-        self, prompts: Sequence[Passage], search: Search, keys: Sequence[int]
+    def generate(
+        self, prompts: Sequence[TokenSequence], search: Search, keys: Sequence[int]
     ) -> list[list[list[int]]]:
-        def start(chosen: list[int], room: int) -> Cached:
+        """Each prompt's continuations, best first."""
+
+        def start(chosen: list[int], max_new_tokens: int) -> DecodingState:
             some = [prompts[at] for at in chosen]
             prefixes = self._prefixes if search.stack is self.stack else None
-            return Cached(search.stack, some, room, self.added, prefixes=prefixes)
+            return DecodingState(search.stack, some, max_new_tokens, self.added, prefixes=prefixes)
 
         used = [prompt[-1].first_position + len(prompt[-1].tokens) for prompt in prompts]
-        rooms = [self.spec.shape.positions - positions for positions in used]
-        return search.run(start, list(map(length, prompts)), keys, rooms)
+        limits = [self.spec.config.max_positions - positions for positions in used]
+        return search.run(start, list(map(length, prompts)), keys, limits)
 
     @contextlib.contextmanager
     def caching_prefixes(self) -> Iterator[PrefixCache]:
@@ -214,149 +239,125 @@ class Recipe(nn.Module):
             self._prefixes = None
 
     @functools.cached_property
-    def banned(self) -> list[int]:
-        """Tokens that are no part of any reply, such as [UNK]."""
+    def suppressed_tokens(self) -> list[int]:
+        """Those that are no part of any reply, such as [UNK]."""
         if self.tokenizer is None:
             return [self.spec.bos]
         added = self.tokenizer.get_added_tokens_decoder()
-        beyond = range(self.tokenizer.get_vocab_size(), self.spec.shape.vocabulary)
+        beyond = range(self.tokenizer.get_vocab_size(), self.spec.config.vocab_size)
         return [self.spec.bos, *beyond, *(token for token in added if added[token].special)]
 
     def text(self, tokens: Sequence[int] | Ints) -> str:
         assert self.tokenizer
         text: str = self.tokenizer.decode(list(map(int, tokens)))
-        return respaced(text.removeprefix("##")) if self.stack.is_bert else text.strip()
+        return respaced(text.removeprefix("##")) if self.spec.config.is_encoder else text.strip()
 
-    # Parts for recipes
+    # Helpers for recipes
 
     @property
     def device(self) -> torch.device:
-        return self.stack.slot.device
+        """Where batches go."""
+        return torch.device("cpu") if self.collating_for else self.stack.slot.device
 
     @property
-    def rate(self) -> float:
+    def padding_multiple(self) -> int:
+        return padding_multiple(self.collating_for or self.device)
+
+    @property
+    def dropout_rate(self) -> float:
         return self.method.dropout if self.training else 0.0
+
+    def new_backbone(self) -> Backbone:
+        """One that the recipe keeps beside `stack` starts as a copy of it."""
+        return Stack(self.spec)
+
+    def backbones(self) -> dict[str, Backbone]:
+        return {name: part for name, part in self.named_children() if isinstance(part, Backbone)}
 
     def labels(self, pieces: Sequence[Piece]) -> Ints:
         return joined([self.layout.labels(turn.tokens) for p in pieces for turn in p.replies])
 
-    def pieces_of(self, excerpts: Sequence[Excerpt], views: Views) -> list[Piece]:
-        return [piece for excerpt in excerpts for piece in self.pieces(excerpt, views)]
+    def pieces_of(self, examples: Sequence[Example], views: Views) -> list[Piece]:
+        return [piece for example in examples for piece in self.pieces(example, views)]
 
-    def packed(self, passages: Sequence[Passage]) -> Pack[Tensor]:
-        packed: Pack[Tensor] = to_device(
-            pack(passages, self.reads, granule(self.device)), self.device
-        )
-        return packed
+    def packed(self, sequences: Sequence[TokenSequence]) -> Pack[Tensor]:
+        packed = pack(sequences, self.output_names, self.padding_multiple)
+        return cast(Pack[Tensor], to_device(packed, self.device))
 
-    def read(self, pieces: Sequence[Piece], stack: Stack | None = None) -> States:
-        """The states of the pieces' rows, in the pieces' order."""
-        packed = self.packed([passage for piece in pieces for passage in piece.passages])
-        states: States = (stack or self.stack)(packed, self.rate, self.added(packed))
+    def collate(
+        self, pieces: Sequence[Piece], views: Views, progress: float = 0.0
+    ) -> MicroBatch[TargetsT]:
+        packed = self.packed([sequence for piece in pieces for sequence in piece.sequences])
+        targets, counts = self.targets(pieces, views, progress)
+        replies = sum(turn.is_reply for piece in pieces for turn in piece.replies)
+        sizes = {"examples": replies, "tokens": sum(map(Piece.num_tokens, pieces))}
+        return MicroBatch(packed, to_device(targets, self.device), counts | sizes)
+
+    def encode(self, pieces: Sequence[Piece], backbone: Backbone | None = None) -> States:
+        """The states of the pieces' output tokens, in the pieces' order."""
+        packed = self.packed([sequence for piece in pieces for sequence in piece.sequences])
+        states: States = (backbone or self.stack)(packed, self.dropout_rate, self.added(packed))
         return states
 
     def log_probs(
-        self, stack: Stack, pieces: Sequence[Piece], states: States | None = None
+        self, backbone: Backbone, pieces: Sequence[Piece], states: States | None = None
     ) -> tuple[Tensor, Tensor]:
         """Each reply's total log-probability, and its number of tokens."""
         labels = to_device(self.labels(pieces), self.device)
         sizes = [len(self.layout.labels(turn.tokens)) for p in pieces for turn in p.replies]
-        nll = stack.token_nll((states or self.read(pieces, stack))["reply"], labels)
-        return -by_run(nll, sizes), nll.new_tensor(sizes)
-
-    # What the trainer calls
-
-    def forward(self, batch: MicroBatch, precision: str = "fp32") -> dict[str, Tensor]:
-        with torch.autocast(batch.pack.tokens.device.type, torch.bfloat16, precision == "bf16"):
-            return self.sums(self.states(batch), batch.targets)
-
-    def micro_batches(
-        self,
-        excerpts: Sequence[Excerpt],
-        compute: Compute,
-        training: bool = True,
-        progress: float = 0.0,
-    ) -> list[MicroBatch]:
-        """`progress` is the share of the run that is done, this step included."""
-        views = self.views(training)
-        pieces = self.pieces_of(excerpts, views)
-        pieces += self.training_pieces(excerpts, progress) if training else []
-        groups = fill(pieces, Piece.rows, compute.micro_tokens)
-        return [self.collate(group, views, compute, progress) for group in groups]
-
-    def collate(
-        self, pieces: Sequence[Piece], views: Views, compute: Compute, progress: float
-    ) -> MicroBatch:
-        passages = [passage for piece in pieces for passage in piece.passages]
-        packed = to_device(pack(passages, self.reads, granule(compute.device)), compute.device)
-        targets, counts = self.targets(pieces, views, progress)
-        flops = self.stack.flops(
-            packed, sum(packed.read_counts.get(n, 0) for n in ("reply", "state"))
-        )
-        counts |= {
-            "examples": sum(turn.is_reply for piece in pieces for turn in piece.replies),
-            "tokens": (rows := sum(map(Piece.rows, pieces))),
-            "flops": flops * rows // len(packed.tokens),  # An estimate, where other stacks run.
-        }
-        return MicroBatch(packed, to_device(targets, compute.device), counts)
-
-    def idle_batch(self, compute: Compute) -> MicroBatch:
-        """The least work that runs every module, for a rank that must keep step with others."""
-        token = np.array([self.spec.eos])
-        excerpt = Excerpt([Turn(token, USER), Turn(token, ASSISTANT, True)], [1], {1: token})
-        return self.micro_batches([excerpt], compute, training=False)[0]
-
-    def objective(self, sums: Mapping[str, Any], counts: Mapping[str, int]) -> Any:
-        return sum(sums[name] * (self.weights[name] / max(counts[name], 1)) for name in self.losses)
+        nll = backbone.token_nll((states or self.encode(pieces, backbone))["reply"], labels)
+        return -segment_sums(nll, sizes), nll.new_tensor(sizes)
 
 
-def with_reply(excerpt: Excerpt, tokens: Sequence[int] | Ints) -> Excerpt:
-    """The excerpt up to its last reply, which becomes these tokens."""
-    at = excerpt.replies[-1]
-    reply = excerpt.turns[at]._replace(tokens=np.array(tokens, np.int64))
-    return excerpt._replace(turns=[*excerpt.turns[:at], reply], replies=[at])
+def with_reply(example: Example, tokens: Sequence[int] | Ints) -> Example:
+    """The example up to its last reply, which becomes these tokens."""
+    at = example.replies[-1]
+    reply = example.turns[at]._replace(tokens=np.array(tokens, np.int64))
+    return example._replace(turns=[*example.turns[:at], reply], replies=[at])
 
 
-def unwritten(excerpt: Excerpt) -> Excerpt:
-    return with_reply(excerpt, [])
+def without_reply(example: Example) -> Example:
+    return with_reply(example, [])
 
 
-def one_by_one(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
-    return [e._replace(replies=[at]) for e in excerpts for at in e.replies]
+def split_replies(examples: Sequence[Example]) -> list[Example]:
+    return [e._replace(replies=[at]) for e in examples for at in e.replies]
 
 
-def keys_of(excerpts: Sequence[Excerpt], copies: int = 1) -> list[int]:
-    """What the random draws for each excerpt's last reply, and each copy of it, depend on."""
-    keys = [e.dialog << 16 | e.first_turn + e.replies[-1] for e in excerpts]
+def random_keys(examples: Sequence[Example], copies: int = 1) -> list[int]:
+    """What the random draws for each example's last reply, and each copy of it, depend on."""
+    keys = [e.dialog << 16 | e.first_turn + e.replies[-1] for e in examples]
     return [copy << 54 | key for key in keys for copy in range(copies)]
 
 
 def best_of(
     candidates: Sequence[Sequence[list[int]]],
-    excerpts: Sequence[Excerpt],
-    score: Callable[[Sequence[Excerpt]], Tensor],
+    examples: Sequence[Example],
+    score: Callable[[Sequence[Example]], Tensor],
 ) -> list[list[int]]:
-    """Each excerpt's candidate with the highest score."""
+    """Each example's candidate with the highest score."""
     distinct = [list(dict.fromkeys(map(tuple, some))) for some in candidates]
-    tried = [with_reply(e, c) for e, some in zip(excerpts, distinct) if len(some) > 1 for c in some]
-    scores = iter(in_runs(score, tried))
+    tried = [with_reply(e, c) for e, some in zip(examples, distinct) if len(some) > 1 for c in some]
+    scores = iter(in_batches(score, tried))
     return [
         list(max(some, key=lambda _: next(scores)) if len(some) > 1 else some[0])
         for some in distinct
     ]
 
 
-def in_runs(score: Callable[[Sequence[Excerpt]], Tensor], excerpts: Sequence[Excerpt]) -> list[Any]:
-    """A row for each excerpt, with only a few in memory at once."""
-    starts = range(0, len(excerpts), _SCORED_AT_ONCE)
-    return [row for at in starts for row in score(excerpts[at : at + _SCORED_AT_ONCE]).tolist()]
+def in_batches(
+    score: Callable[[Sequence[Example]], Tensor], examples: Sequence[Example]
+) -> list[Any]:
+    """A row for each example, with only a few in memory at once."""
+    starts = range(0, len(examples), _SCORED_AT_ONCE)
+    return [row for at in starts for row in score(examples[at : at + _SCORED_AT_ONCE]).tolist()]
 
 
 def joined(parts: Sequence[Any]) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *parts]).astype(np.int64)
 
 
-def by_run(values: Tensor, sizes: Sequence[int] | Tensor) -> Tensor:
+def segment_sums(values: Tensor, sizes: Sequence[int] | Tensor) -> Tensor:
     """The sums of consecutive runs."""
     counts = torch.as_tensor(sizes, dtype=torch.int64, device=values.device)
     runs = torch.repeat_interleave(counts, output_size=len(values))

@@ -4,44 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
-import torch
 from torch import Tensor
+from typing_extensions import TypeVar
 
 from actwise.batches.packing import Pack
 
 
 @dataclass(frozen=True)
-class Compute:
-    """How a step is carried out. None of it changes the objective."""
-
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    precision: str = "fp32"
-    micro_tokens: int = 2048
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
-
-
-@dataclass(frozen=True)
 class Method:
-    """The choices that shape the objective."""
+    """A run's choices that a stored model does not keep."""
 
     weights: Mapping[str, float] = field(default_factory=dict)
+    """Of the losses. One that is left out weighs 1."""
     dropout: float = 0.0
-    gate: bool = True
-    pseudo_labels_after: float | None = None
-    """A share of the run."""
 
 
 @dataclass
-class MicroBatch:
+class Targets:
+    labels: Tensor
+    """[reply tokens]"""
+
+
+TargetsT = TypeVar("TargetsT", bound=Targets, default=Any)
+
+
+@dataclass
+class MicroBatch(Generic[TargetsT]):
     pack: Pack[Tensor]
-    targets: Any
+    targets: TargetsT
     counts: dict[str, int]
     """For each sum that the recipe returns, what this micro-batch adds to its divisor.
-    Also its `examples`, `tokens` and `flops`."""
+    Also its `examples` and `tokens`."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,11 @@ class ShardFile:
     checksum: str
     """`checksum` of the file's bytes."""
 
+    @classmethod
+    def write(cls, dialogs: pa.RecordBatch, file: Location) -> ShardFile:
+        file.write(content := to_bytes(dialogs))
+        return cls(file.name, len(dialogs), content.size, checksum(content))
+
 
 @dataclass(frozen=True)
 class Manifest:

@@ -14,21 +14,21 @@ from actwise.corpus import checks
 from actwise.corpus.acts import Label, Taxonomy
 from actwise.corpus.block import Array
 from actwise.corpus.dialog import NOTES
-from actwise.corpus.files import File
+from actwise.corpus.io.files import File
+from actwise.corpus.io.sources import list_files
 from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import Input, check_format, find_inputs
-from actwise.corpus.sources import list_files
 from actwise.errors import UserError
 from actwise.lease import check_owner
 from actwise.outputs import CLAIM
-from actwise.shards import datasets, folder, planning, report, request, selection
-from actwise.shards.blandness import common_trigrams
 from actwise.shards.format import SPLITS, TOKENIZER, Manifest, ShardFile
-from actwise.shards.jobs import OnProgress, Runner
 from actwise.shards.options import DEFAULT_TOKENIZER, IngestOptions
-from actwise.shards.parts import Tokenise
+from actwise.shards.pipeline import datasets, folder, planning, report, request, selection
+from actwise.shards.pipeline.blandness import common_trigrams
+from actwise.shards.pipeline.jobs import OnProgress, Runner
+from actwise.shards.pipeline.parts import Tokenise
+from actwise.shards.pipeline.writing import WriteShard, read_part
 from actwise.shards.tokenizer import fingerprint, load_tokenizer
-from actwise.shards.writing import WriteShard, read_part
 from actwise.storage import Location
 
 if TYPE_CHECKING:
@@ -213,8 +213,8 @@ class _Ingest:
         """The parts, each with the act names that its turns' numbers stand for."""
         runner, what = self.runner, " what to exclude" if is_excluded else ""
         jobs = [
-            Tokenise(pieces, options, runner.work / TOKENIZER)
-            for pieces in planning.plan(inputs, options, runner, f"Cutting{what}", log)
+            Tokenise(partitions, options, runner.work / TOKENIZER)
+            for partitions in planning.plan(inputs, options, runner, f"Cutting{what}", log)
         ]
         parts, stage = {}, f"Tokenising{what}"
         for number, result in enumerate(runner.run(stage, jobs)):

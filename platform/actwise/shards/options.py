@@ -12,6 +12,7 @@ DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
 
 
 class IngestOptions(CorpusOptions):
+    title = "making shards"
     tokenizer: str | None = None
     """A model's name on the Hugging Face hub, or a folder. Ingest's default is uncased BERT's."""
     splits: Literal["own", "hash"] = "own"

@@ -8,13 +8,16 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from actwise.errors import UserError
+from actwise.settings import Sources
 from actwise.tasks.options import TaskName
-from actwise.training.config import FinetuneConfig, PretrainConfig, Sources
+from actwise.training.config import FinetuneConfig, PretrainConfig
 
 
 class SweepConfig(FinetuneConfig):
     """The settings of `pretrain` or, with a task, of `finetune`."""
 
+    title = "the sweep"
+    common = ("data", "out", "grid", "seeds", "search", "best_by", "recipe", "model", "task")
     task: TaskName | None = None  # type: ignore[assignment]
     """Sweep fine-tuning on this task, and not pre-training."""
     data: Sources = Field(default_factory=list)
@@ -28,8 +31,8 @@ class SweepConfig(FinetuneConfig):
     """Try every combination, or --trials of them at random or as Optuna suggests."""
     trials: PositiveInt = 12
     """How many settings a random or Optuna search tries."""
-    best_by: Literal["act_f1", "token_nll", "selection_accuracy", "combined"] = "act_f1"
-    """The validation figure that ranks trials, and chooses each trial's model. For a task the
+    best_by: str = "act_f1"
+    """The validation metric that ranks trials, and chooses each trial's model. For a task the
     default is combined, and for a recipe other than galaxy token_nll."""
     without_logs: bool | None = None
     """Add a trial on the labelled dialogs alone at each labelled ratio, to show what the others
@@ -39,10 +42,14 @@ class SweepConfig(FinetuneConfig):
     concurrency: PositiveInt | None = None
     """The most trials at once. Default: as many as the cluster holds."""
 
+    @classmethod
+    def default_recipe(cls, given: Mapping[str, Any]) -> str:
+        return (FinetuneConfig if given.get("task") else PretrainConfig).default_recipe(given)
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_its_kind(cls, given: dict[str, Any]) -> dict[str, Any]:
-        recipe = given.get("recipe", "supervised" if given.get("task") else "galaxy")
+        recipe = given.get("recipe") or cls.default_recipe(given)
         if recipe != "galaxy" and "grid" not in given:
             raise UserError("Say what to vary, such as --grid lr=1e-4,3e-4.")
         if "trials" in given and given.get("search", "grid") == "grid":
@@ -59,6 +66,8 @@ class SweepConfig(FinetuneConfig):
     @model_validator(mode="after")
     def _suits_a_task(self) -> Self:
         """Each trial is checked instead."""
+        if self.best_by == "loss":
+            raise ValueError("--best_by loss cannot rank trials whose loss weights may differ.")
         return self
 
     @property

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import uuid
 
+from actwise.engine.job import SCRATCH
 from actwise.outputs import FolderKind
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.space import Point, Space
 from actwise.training.migrations import added_settings
-from actwise.training.run import LOG, SCRATCH, SUMMARY, RunRecord, check_settings, public
+from actwise.training.run import LOG, SUMMARY, RunRecord, check_settings, public
 from actwise.training.unused import refuse_unused
 
 FORMAT_VERSION = 1

@@ -16,8 +16,9 @@ from typing import Any
 import yaml
 
 from actwise.errors import UserError
-from actwise.recipes.catalog import traits_of
-from actwise.settings import flatten, read_yaml
+from actwise.fields import Flag
+from actwise.recipes.registry import recipe_flags, settings_class
+from actwise.settings import as_field, flatten, read_yaml
 from actwise.shards.format import checksum
 from actwise.sweeps.config import SweepConfig
 from actwise.training.config import PretrainConfig
@@ -68,7 +69,7 @@ class Space:
         self.has_logs = True
         """Whether the data has unlabelled replies before any labels are hidden."""
         for text in config.grid:
-            key, values = _parse(text)
+            key, values = _parse(text, recipe_flags(config.recipe))
             if key in self.axes or key in ("seed", "out", "best_by", "dry_run"):
                 reason = "it is given twice" if key in self.axes else "the sweep sets it"
                 raise UserError(f"--grid cannot vary {key}: {reason}. For seeds, use --seeds.")
@@ -162,13 +163,13 @@ def short(value: Any) -> str:
 
 
 def _with_ranking(config: SweepConfig, recipes: list[Any]) -> SweepConfig:
-    """Unless --best_by is given, trials are ranked by a figure that all their recipes share."""
-    traits = [traits_of(str(name)) for name in recipes]
+    """Unless --best_by is given, trials are ranked by a metric that all their recipes share."""
+    kinds = [settings_class(str(name)) for name in recipes]
     if "best_by" not in config.model_fields_set:
-        figures = {each.best_by for each in traits}
-        shared = figures.pop() if len(figures) == 1 else "token_nll"
+        metrics = {(*each.metrics, "token_nll")[0] for each in kinds}
+        shared = metrics.pop() if len(metrics) == 1 else "token_nll"
         config = config.model_copy(update={"best_by": shared})
-    mixed = len({each.family for each in traits}) > 1 and not (config.backbone or config.model)
+    mixed = len({each.family for each in kinds}) > 1 and not (config.backbone or config.model)
     if mixed and config.best_by == "token_nll":
         raise UserError(
             "These recipes start from BERT and from GPT-2, whose token NLLs do not compare. "
@@ -185,12 +186,13 @@ def _ends(values: list[Any] | Range) -> list[Any]:
     return [values.low, values.high] if isinstance(values, Range) else values
 
 
-def _parse(text: str) -> tuple[str, list[Any] | Range]:
+def _parse(text: str, own_flags: Mapping[str, Flag]) -> tuple[str, list[Any] | Range]:
     key, _, values = (part.strip() for part in text.partition("="))
     try:
         if found := _RANGE.fullmatch(values):
             low, high, log = float(found[2]), float(found[3]), bool(found[1])
-            kind = dict(SweepConfig.leaves()).get(key)
+            flags = {name: as_field(flag) for name, flag in own_flags.items()}
+            kind = (dict(SweepConfig.leaves()) | flags).get(key)
             if low < high and (low > 0 or not log):
                 return key, Range(
                     low, high, log, whole=kind is not None and "int" in str(kind.annotation)

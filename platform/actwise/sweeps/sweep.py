@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from actwise.cluster import connected
+from actwise.engine.job import SCRATCH
 from actwise.errors import UserError
 from actwise.outputs import output_folder
 from actwise.shards.format import Manifest
@@ -15,9 +16,9 @@ from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.data import TrialMaker
 from actwise.sweeps.folder import SWEEP_FOLDER, TRIALS, as_recorded, check_sweep, record_sweep
 from actwise.sweeps.space import Point, Space
-from actwise.tracking.mirror import Mirror
-from actwise.training.run import LOG, SCRATCH, inputs_of, locate
-from actwise.training.tracker import entry_for
+from actwise.tracking.mlflow_logger import MlflowLogger
+from actwise.training.run import LOG, inputs_of, locate
+from actwise.training.tracker import mlflow_run_for
 from actwise.training.watcher import Watcher
 
 
@@ -30,12 +31,12 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
     space = Space(as_recorded(config, folder))
     config = space.config
     check_sweep(folder, space)
-    from actwise.sweeps.answer import write_answer
-    from actwise.sweeps.ledger import Ledger
+    from actwise.launch.driver import CPU_ENVIRONMENT
+    from actwise.launch.placement import check_nodes, place
+    from actwise.sweeps.callback import TrialCallback
+    from actwise.sweeps.conclusion import conclude_sweep
     from actwise.sweeps.trial import reporting_failure, run_trial
     from actwise.sweeps.tuning import concurrency, run_tuner
-    from actwise.training.launch import CPU_ENVIRONMENT
-    from actwise.training.placement import check_nodes, place
 
     for name, value in CPU_ENVIRONMENT.items():  # For the workers of a cluster started here.
         os.environ.setdefault(name, value)
@@ -57,18 +58,18 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
 
         total = space.count() * config.seeds
         watcher.say(f"{total} trials, {concurrency(config, widest)} at a time, in {folder}")
-        parent = entry_for(folder, record_sweep(folder, space), config.run(), shards)
-        mirror = Mirror(parent, folder, watcher.say)
-        ledger = Ledger(folder, parent, make_trial, total, watcher)
+        parent = mlflow_run_for(folder, record_sweep(folder, space), config.run(), shards)
+        logger = MlflowLogger(parent, folder, watcher.say)
+        callback = TrialCallback(folder, parent, make_trial, total, watcher)
         try:
-            run_tuner(space, train, widest, ledger, folder)
+            run_tuner(space, train, widest, callback, folder)
             (folder / SCRATCH).remove()
-            return write_answer(
-                space, folder, list(ledger.outcomes.values()), parent, mirror, watcher
+            return conclude_sweep(
+                space, folder, list(callback.outcomes.values()), parent, logger, watcher
             )
         except BaseException as error:
-            ledger.abandon()
-            mirror.close("FAILED" if isinstance(error, Exception) else "KILLED")
+            callback.abandon()
+            logger.close("FAILED" if isinstance(error, Exception) else "KILLED")
             raise
 
 

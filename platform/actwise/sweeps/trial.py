@@ -10,19 +10,21 @@ from typing import Any
 import ray
 from ray import tune
 
+from actwise.engine.job import Job, Supervisor
 from actwise.errors import UserError
+from actwise.evaluation.metrics import as_error
+from actwise.launch.driver import launch
+from actwise.launch.placement import Placement
+from actwise.launch.settings import LaunchSettings
+from actwise.launch.worker import fatal_cause, load_trainer
 from actwise.lease import lease
 from actwise.redaction import redact
 from actwise.storage import Location
 from actwise.sweeps.space import CONFIG_KEY, Trial
-from actwise.tracking.metrics import MetricsReader, Row
+from actwise.tracking.metrics import MetricsReader, MetricsRow
 from actwise.training.config import PretrainConfig
-from actwise.training.job import Job
-from actwise.training.launch import launch
-from actwise.training.placement import Placement
-from actwise.training.preparation import prepare
+from actwise.training.preparation.job import prepare
 from actwise.training.pretrain import finish, recorded
-from actwise.training.rank import lasting_cause, load_trainer
 from actwise.training.run import SUMMARY, RunRecord
 from actwise.training.watcher import Watcher
 
@@ -72,17 +74,17 @@ class _Reporter(Watcher):
     def __init__(self, config: PretrainConfig, run: Location) -> None:
         self._config, self._run = config, run
 
-    def step(self, row: Row, steps: int) -> None:
+    def step(self, row: MetricsRow, steps: int) -> None:
         if "valid/loss" in row and row["step"] < steps:
             self.report(row, steps)
             self.stop_if_told()
 
-    def report(self, row: Row, steps: int) -> None:
+    def report(self, row: MetricsRow, steps: int) -> None:
         """Returns once the scheduler has seen it."""
         config = self._config
         if (value := row.get(f"valid/{config.best_by}")) is not None:
             facts = {"percent": 100 * row["step"] / steps, "ratio": config.labeled_ratio}
-            tune.report(facts | {"error": config.error(value), "trial": self._run.name})
+            tune.report(facts | {"error": as_error(config.best_by, value), "trial": self._run.name})
 
     def stop_if_told(self) -> None:
         if (self._run / STOPPED).exists():
@@ -90,35 +92,31 @@ class _Reporter(Watcher):
 
 
 def _launch_here(
-    job: Job, placement: Placement, say: Callable[[str], None], tick: Callable[[], None]
+    job: Job,
+    placement: Placement,
+    settings: LaunchSettings,
+    say: Callable[[str], None],
+    tick: Callable[[], None],
 ) -> dict[str, Any] | None:
     """A lone worker is this process, which Tune reuses: no Ray Train start-up for each trial."""
     os.environ["OMP_NUM_THREADS"] = str(placement.cpus)
-    from actwise.training.group import join_group
+    from actwise.engine.process_group import join_process_group
 
-    device = join_group(card=0 if ray.get_gpu_ids() else None)
+    device = join_process_group(device_index=0 if ray.get_gpu_ids() else None)
     try:
-        return load_trainer(job)(job, device, _InProcess(say, tick))
+        return load_trainer(settings)(job, device, _InProcess(say, tick))
     except Exception as error:
-        if message := lasting_cause(error, job):
+        if message := fatal_cause(error, job):
             raise UserError(message) from None
         raise
 
 
-class _InProcess:
-    restarts = 0
-
+class _InProcess(Supervisor):
     def __init__(self, say: Callable[[str], None], tick: Callable[[], None]) -> None:
         self._say, self._tick = say, tick
 
     def say(self, text: str) -> None:
         self._say(text)
-
-    def alive(self) -> None:
-        pass
-
-    def saved(self) -> None:
-        pass
 
     def stop_requested(self) -> bool:
         self._tick()

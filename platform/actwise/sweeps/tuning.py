@@ -10,13 +10,13 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
+from actwise.engine.job import SCRATCH
+from actwise.launch.placement import Placement, capacity
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.folder import TRIALS, started_points
 from actwise.sweeps.space import Point, Space
 from actwise.sweeps.trial import STOPPED
-from actwise.training.placement import Placement, capacity
-from actwise.training.run import SCRATCH
 
 _TUNE_DEFAULTS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

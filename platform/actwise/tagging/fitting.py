@@ -39,7 +39,7 @@ _L2, _WORD_VIEW_L2, _NEIGHBOUR_VIEW_L2, _CALIBRATION_L2 = 1 / 30, 3.0, 100.0, 5.
 
 def fit_tagger(utterances: Utterances, labels: Floats) -> Tagger:
     """`labels` [utterances, acts] is all zero where an utterance is unlabelled. One must not be."""
-    is_labeled, acts = labels.any(1), labels.shape[1]
+    is_labeled, acts = labels.max(1) > 0, labels.shape[1]
     size = min(_MOST_NGRAMS, _MOST_WORD_WEIGHTS // (2 * _PASSES * acts))
     vocabulary = Vocabulary.fit(utterances, is_labeled, size)
     words = vocabulary.tf_idf(utterances)

@@ -10,29 +10,24 @@ from typing import Any
 import msgspec
 import xxhash
 
+from actwise.corpus.options import CorpusOptions, ReadOptions
 from actwise.corpus.text.spelling import squash
 from actwise.errors import UserError
 from actwise.shards.options import IngestOptions
 from actwise.storage import Location
 from actwise.tasks import files
+from actwise.tasks.base import TaskFiles, task_of
 from actwise.tasks.dialogs import TaskDialog
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
-from actwise.tasks.readers import camrest, kvret, multiwoz, own
 
 RECORD, FORMAT_VERSION = "task.json", 1
-_FOR_PRETRAINING: tuple[str, ...] = (
-    "exclude",
-    "drop_urls",
-    "drop_repeats",
-    "min_turns",
-    "max_turn_words",
-)
-_FOR_PRETRAINING += ("reply_filters", "block", "bland_above")
+_FILTERS = CorpusOptions.model_fields.keys() - ReadOptions.model_fields.keys()
+_FOR_PRETRAINING = ("exclude", "bland_above", *sorted(_FILTERS))
 
 
 @dataclass
-class Corpus:
+class TaskCorpus:
     dialogs: list[TaskDialog]
     domain: Domain
     notes: list[str] = field(default_factory=list)
@@ -48,7 +43,7 @@ class Corpus:
         say: Callable[[str], None],
         out: Location | None = None,
         known: Mapping[str, Any] | None = None,
-    ) -> Corpus:
+    ) -> TaskCorpus:
         """`known` is a trained model's domain, whose entities serve where --db is left out."""
         if not options.task:
             raise UserError("--task is required.")
@@ -63,22 +58,16 @@ class Corpus:
             files.opened(sources, out, say) as found,
             files.opened([options.db] if options.db else [], out, say) as tables,
         ):
-            if options.task == "own":
-                dialog_files = [f for f in found if f.name not in {table.name for table in tables}]
-                corpus = cls(*own.read(dialog_files, tables, options, None if tables else known))
-            elif options.task == "multiwoz":
-                corpus = cls(*multiwoz.read([*tables, *found], None if tables else known))
-            else:
-                corpus = cls(
-                    *(kvret if options.task == "kvret" else camrest).read([*tables, *found])
-                )
+            given = TaskFiles(found, tables, None if tables else known)
+            corpus = cls(*task_of(options.task).read(given, options))
+        corpus.domain.task = options.task
         if options.splits == "hash":
             for dialog in corpus.dialogs:
                 dialog.split = "train"
         return corpus
 
     @classmethod
-    def stored(cls, folder: Location) -> Corpus:
+    def stored(cls, folder: Location) -> TaskCorpus:
         return msgspec.convert((folder / RECORD).read_record(FORMAT_VERSION), cls)
 
     def store(self, folder: Location) -> None:

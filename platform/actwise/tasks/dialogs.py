@@ -1,12 +1,15 @@
-"""Task-oriented dialogs, as read from a corpus or as a model conducts them."""
+"""Task-oriented dialogs, as read from a corpus or as a model answers them."""
 
 from __future__ import annotations
 
+import itertools
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from actwise.corpus.text.spelling import State
+from actwise.corpus.text.spelling import State, as_name, tidy
+from actwise.shards.turn import ASSISTANT, USER
 
 
 class Act(NamedTuple):
@@ -61,6 +64,38 @@ class TaskDialog:
     @property
     def is_labeled(self) -> bool:
         return all(exchange.state is not None for exchange in self.exchanges)
+
+
+class Said(NamedTuple):
+    side: int
+    text: str
+    learn: bool
+    number: int
+    acts: Sequence[str] = ()
+    state: State | None = None
+
+
+def exchanges_of(said: Sequence[Said]) -> dict[int, Exchange]:
+    """By the number of each reply's last message.
+
+    In a dialog with any state, a turn without one keeps the state of the turn before.
+    Every exchange's reply is learnt, so a reply with weight 0 is left out.
+    """
+    kept = [m for m in said if m.side in (USER, ASSISTANT) and (m.learn or m.side != ASSISTANT)]
+    state: State | None = {} if any(message.state is not None for message in kept) else None
+    exchanges, user = {}, ""
+    for side, group in itertools.groupby(kept, lambda message: message.side):
+        run = list(group)
+        text = " ".join(message.text for message in run)
+        state = next((m.state for m in reversed(run) if m.state is not None), state)
+        if side == ASSISTANT and user.strip():
+            labels = list(dict.fromkeys(act for message in run for act in message.acts))
+            acts = [Act("", as_name(label), []) for label in labels if as_name(label)]
+            exchanges[run[-1].number] = Exchange(
+                tidy(user), text, state, acts, labels, said=(user, text)
+            )
+        user = text
+    return exchanges
 
 
 def active_domains(states: list[State]) -> list[str]:

@@ -56,6 +56,16 @@ class Domain:
         found = self.matches(domain, state)
         return None if found is None else bisect.bisect(self.buckets[domain], len(found))
 
+    def entity_values(self) -> dict[str, dict[str, set[str]]]:
+        """domain → slot → the values that the entities have there"""
+        return {
+            name: {
+                slot: {self.spelt(row[slot]) for row in self.entities.get(name, ()) if slot in row}
+                for slot in slots
+            }
+            for name, slots in self.slots.items()
+        }
+
     def spelt(self, value: str) -> str:
         """A state's value as the entities spell it, if any has it."""
         return self._spellings.get(squash(value)) or tidy(value)

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from actwise.corpus import limits
-from actwise.corpus.archives import unpack
-from actwise.corpus.files import BOM, File
-from actwise.corpus.sources import list_files
+from actwise.corpus.io.archives import unpack
+from actwise.corpus.io.files import BOM, File
+from actwise.corpus.io.sources import list_files
 from actwise.errors import UserError
 from actwise.storage import Location
 

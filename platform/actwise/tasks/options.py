@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from actwise.settings import Settings
 from actwise.shards.options import IngestOptions
+from actwise.tasks.base import task_of
 
-TaskName = Literal["multiwoz", "kvret", "camrest", "own"]
+TaskName = Annotated[str, AfterValidator(lambda name: task_of(name) and name)]
 
 
 class Gold(Settings):
@@ -27,8 +28,9 @@ class Gold(Settings):
 
 
 class TaskOptions(IngestOptions):
+    title = "tasks"
     task: TaskName | None = None
-    """The benchmark that --data holds, or `own` for your dialogs with states."""
+    """What --data holds: multiwoz, kvret, camrest, or `own` for your dialogs with states."""
     db: str | None = None
     """The entities: MultiWOZ's db folder, or a table for each of your own domains."""
     gold: Gold = Field(default_factory=Gold)

@@ -7,16 +7,15 @@ from typing import Any
 
 import msgspec
 
-from actwise.corpus.readers.multiwoz_names import state_of
-from actwise.corpus.text.spelling import State, as_name
+from actwise.corpus.text.spelling import State
 from actwise.errors import UserError
 from actwise.storage import Location
 from actwise.tasks import files
-from actwise.tasks.corpus import Corpus
+from actwise.tasks.base import task_of
+from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.dialogs import Exchange
 from actwise.tasks.domain import Domain
 from actwise.tasks.options import TaskOptions
-from actwise.tasks.readers.multiwoz import dialog_id
 from actwise.tasks.scoring import Predictions, report
 
 
@@ -29,7 +28,7 @@ class _Turn(msgspec.Struct, omit_defaults=True):
 def score(
     source: str, data: Sequence[str], split: str, options: TaskOptions, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    corpus = Corpus.read(data, options, say)
+    corpus = TaskCorpus.read(data, options, say)
     given = read(source, corpus.domain, needs_states=not options.gold.state)
     if split == "valid" and not corpus.part(split):
         corpus.hold_out()
@@ -46,7 +45,7 @@ def read(source: str, domain: Domain, needs_states: bool) -> Predictions:
         if len(found) > 1:
             raise UserError(f"{source} holds {len(found)} files. Give one file of predictions.")
         records = files.document(found[0], dict[str, msgspec.Raw])
-    dialogs = {}
+    task, dialogs = task_of(domain.task), {}
     for name, record in records.items():
         try:
             turns = msgspec.json.decode(record, type=list[_Turn])
@@ -57,14 +56,14 @@ def read(source: str, domain: Domain, needs_states: bool) -> Predictions:
                 f"{source}, dialog {name}: a turn has no `state`. To score the policy alone, on "
                 "the true states, add --gold.state."
             )
-        dialogs[dialog_id(name) if domain.task == "multiwoz" else name] = turns
+        dialogs[task.dialog_id(name)] = turns
     names_domains = all(t.active_domains is not None for some in dialogs.values() for t in some)
     return {
         name: [
             Exchange(
                 "",
                 turn.response,
-                _state(turn, domain),
+                task.predicted_state(domain, _as_text(turn)),
                 domains=[d.lower() for d in turn.active_domains or () if names_domains],
             )
             for turn in turns
@@ -81,12 +80,6 @@ def write(predictions: Predictions, file: Location) -> None:
     file.write_json(records)
 
 
-def _state(turn: _Turn, domain: Domain) -> State:
-    given = turn.state or {}
-    if domain.task == "multiwoz":
-        state = state_of((d, s, str(v)) for d, slots in given.items() for s, v in slots.items())
-        return {name: state[name] for name in map(str.lower, given) if name in state}
-    return {
-        as_name(name): {as_name(slot): domain.spelt(str(value)) for slot, value in slots.items()}
-        for name, slots in given.items()
-    }
+def _as_text(turn: _Turn) -> State:
+    given = (turn.state or {}).items()
+    return {name: {slot: str(value) for slot, value in slots.items()} for name, slots in given}

@@ -14,7 +14,7 @@ from actwise.shards.format import SPLITS, Manifest, ShardFile
 from actwise.shards.tokenizer import fingerprint, parse_tokenizer
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.storage import Location
-from actwise.tasks.corpus import Corpus, text_key
+from actwise.tasks.corpus import TaskCorpus, text_key
 from actwise.tasks.dialogs import TaskDialog, active_domains
 from actwise.tasks.spans import Codec, markers
 
@@ -23,7 +23,7 @@ HAS_STATE = "(state)"
 
 
 def write(
-    corpus: Corpus, base: Tokenizer, taxonomy: Taxonomy, out: Location, stamps: list[str]
+    corpus: TaskCorpus, base: Tokenizer, taxonomy: Taxonomy, out: Location, stamps: list[str]
 ) -> None:
     """A training dialog that is also held out is left out. `stamps` identify the task's files."""
     domain = corpus.domain
@@ -41,16 +41,11 @@ def write(
             else dialog.is_labeled and not dialog.is_model_labeled
         )
     ]
-    content = format.to_bytes(
-        pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))
-    )
-    file = ShardFile("task.arrow", len(rows), content.size, format.checksum(content))
-    acts = [*taxonomy.acts, HAS_STATE]
-    manifest = Manifest(
-        f"{domain.task} task", fingerprint(tokenizer), acts, [file], {"stamps": stamps}
-    )
     (out / format.MANIFEST).remove()
-    (out / file.name).write(content)
+    dialogs = pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))
+    files, acts = [ShardFile.write(dialogs, out / "task.arrow")], [*taxonomy.acts, HAS_STATE]
+    name, report = f"{domain.task} task", {"stamps": stamps}
+    manifest = Manifest(name, fingerprint(tokenizer), acts, files, report)
     (out / format.TOKENIZER).write(tokenizer.to_str().encode())
     corpus.store(out)
     manifest.write(out)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from actwise.shards.jobs import OnProgress
-from actwise.tracking.metrics import Row
+from actwise.shards.pipeline.jobs import OnProgress
+from actwise.tracking.metrics import MetricsRow
 
 
 class Gauges:
@@ -14,7 +14,7 @@ class Gauges:
         self._run = run
         self._gauges: dict[str, Any] = {}
 
-    def step(self, row: Row) -> None:
+    def step(self, row: MetricsRow) -> None:
         for key, value in row.items():
             if value is not None and key != "time" and key.count("/") < 2:
                 group, _, part = key.partition("/")

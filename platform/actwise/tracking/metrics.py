@@ -13,7 +13,7 @@ from typing import Any
 from actwise.storage import Location
 
 METRICS = "metrics.jsonl"
-Row = dict[str, Any]
+MetricsRow = dict[str, Any]
 
 
 class MetricsWriter:
@@ -60,7 +60,7 @@ class MetricsReader:
         self._last_line = b""
         self._last_line_at = 0
 
-    def new_rows(self) -> list[Row]:
+    def new_rows(self) -> list[MetricsRow]:
         if not self._file.exists():
             return []
         content = self._file.read(self._last_line_at)

@@ -34,8 +34,8 @@ def log_model(client: MlflowClient, run_id: str, folder: Location) -> str:
 
 class _Responder:
     def __init__(self, path: str) -> None:
-        from actwise.recipes.stored import load_model
-        from actwise.recipes.task_talking import dialog_model
+        from actwise.inference.loading import load_model
+        from actwise.inference.task_model import dialog_model
 
         self.model = dialog_model(load_model(Location.of(path)))
 

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from actwise.batches.sampling import Split
+from actwise.engine.checkpoints import model_folder
 from actwise.errors import UserError
+from actwise.evaluation.held_out import score
+from actwise.inference.loading import load_model
+from actwise.model.compute import choose_compute
 from actwise.model.devices import best_device
-from actwise.model.spec import TOKENIZER
+from actwise.model.spec import TOKENIZER, ModelSpec
 from actwise.outputs import check_file
-from actwise.recipes.catalog import traits_of
-from actwise.recipes.fitting import fit_compute
-from actwise.recipes.scoring import score, tagger_figures
-from actwise.recipes.stored import load_model
+from actwise.recipes.registry import settings_class
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
 from actwise.shards.turn import Ints
 from actwise.storage import Location
-from actwise.training.data import as_shards, check_fit, report_trained_on
 from actwise.training.evaluate_replies import evaluate_replies
-from actwise.training.models import model_folder, read_spec
+from actwise.training.preparation.data import as_shards, check_fit, report_trained_on
 from actwise.training.run import RunRecord
 from actwise.training.using import EvaluateConfig
 from actwise.training.watcher import Watcher
@@ -36,7 +36,7 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
     """Dialogs that the run trained on count only in --split train, whatever --data says."""
     watcher, run = watcher or Watcher(), Location.of(config.model)
     folder, record = model_folder(run), RunRecord.read(run)
-    settings, spec = record.settings if record else {}, read_spec(folder)
+    settings, spec = record.settings if record else {}, ModelSpec.read(folder)
     config.refuse_unused(spec)
     if not (config.data or record):
         raise UserError(f"{run} is a model without its run, so --data is required.")
@@ -49,7 +49,7 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
     if record and not config.data:
         record.check_data(run, own_data)
     trained_on = _training_keys(run, record) if config.data and config.split != "train" else None
-    if traits_of(spec.recipe).for_tasks:
+    if settings_class(spec.recipe).for_tasks:
         from actwise.training.evaluate_task import evaluate_task
 
         return evaluate_task(config, folder, own_data, trained_on, watcher)
@@ -64,12 +64,12 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
         model = load_model(folder).to(best_device())
         as_validated = settings.get("valid_examples") if split == "valid" else None
         examples = config.examples or as_validated or sys.maxsize
-        compute = fit_compute(model, model.device, config.precision)
-        figures = score(model, dialogs, examples, compute)
-        figures |= tagger_figures(model, dialogs)
-        figures |= evaluate_replies(config, folder, dialogs)
-    del figures["loss"]  # It depends on the weights that a run gave its losses.
-    return {"split": split, **figures}
+        compute = choose_compute(model, model.device, config.precision)
+        metrics = score(model, dialogs, examples, compute)
+        metrics |= model.split_scores(dialogs, in_detail=True)
+        metrics |= evaluate_replies(config, folder, dialogs)
+    del metrics["loss"]  # It depends on the weights that a run gave its losses.
+    return {"split": split, **metrics}
 
 
 def _training_keys(run: Location, record: RunRecord | None) -> Ints | None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from actwise.batches.layouts import Excerpt
+from actwise.batches.layouts import Example
 from actwise.batches.sampling import Split
+from actwise.evaluation import reply_metrics
+from actwise.launch.inference import map_over_workers
 from actwise.outputs import output_file
-from actwise.recipes.base import Recipe, in_runs, with_reply
+from actwise.recipes.base import Recipe, in_batches, with_reply
 from actwise.storage import Location
-from actwise.tasks.scorers import replies
-from actwise.training.spreading import spread
 from actwise.training.using import EvaluateConfig
 
 _CANDIDATES = 10
@@ -23,53 +23,57 @@ _CANDIDATES = 10
 def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> dict[str, Any]:
     """The same replies for every model. Inference pairs are no dialogs, and are left out."""
     picks = list(split.everything.scattered(0, min(config.replies, split.everything.size)))
-    excerpts = [e for e in split.read(picks, None) if not e.turns[e.replies[0]].relation]
-    if not excerpts:
+    examples = [e for e in split.read(picks, None) if not e.turns[e.replies[0]].relation]
+    if not examples:
         return {}
 
     def work(model: Recipe, rank: int, ranks: int) -> list[dict[str, Any]]:
-        mine = excerpts[rank::ranks]
+        mine = examples[rank::ranks]
         written = model.respond(mine, model.decoding.changed(**config.decode.given()))
         return [
             {
-                "prompt": model.text(excerpt.turns[at - 1].tokens),
+                "prompt": model.text(example.turns[at - 1].tokens),
                 "reply": model.text(tokens),
-                "true_reply": model.text(excerpt.turns[at].tokens),
-                "persona": [model.text(fact) for fact in excerpt.turns[at].persona],
+                "true_reply": model.text(example.turns[at].tokens),
+                "persona": [model.text(fact) for fact in example.turns[at].persona],
                 "ranked_first": first,
             }
-            for excerpt, tokens, first in zip(
-                mine, written, _ranked_first(model, excerpts, rank, ranks)
+            for example, tokens, first in zip(
+                mine, written, _ranked_first(model, examples, rank, ranks)
             )
-            for at in excerpt.replies
+            for at in example.replies
         ]
 
-    rows = [row for part in spread(work, folder, config.workers, config.precision) for row in part]
+    rows = [
+        row
+        for part in map_over_workers(work, folder, config.workers, config.precision)
+        for row in part
+    ]
     written, true, personas, firsts = (
         [row[name] for row in rows] for name in ("reply", "true_reply", "persona", "ranked_first")
     )
-    figures = replies.figures(written, true) | {"replies": len(rows)}
+    metrics = reply_metrics.metrics(written, true) | {"replies": len(rows)}
     if len(rows) >= _CANDIDATES:
-        figures[f"recall_1_of_{_CANDIDATES}"] = sum(firsts) / len(rows)
+        metrics[f"recall_1_of_{_CANDIDATES}"] = sum(firsts) / len(rows)
     if config.judge:
-        from actwise.tasks.scorers.consistency import c_score
+        from actwise.evaluation.consistency import c_score
 
-        figures["c_score"] = c_score(written, personas, config.judge)
+        metrics["c_score"] = c_score(written, personas, config.judge)
     if config.out:
         lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         with output_file(Location.of(config.out)) as draft:
             draft.write_text("".join(lines), "utf-8")
-    return figures
+    return metrics
 
 
-def _ranked_first(model: Recipe, excerpts: Sequence[Excerpt], rank: int, ranks: int) -> list[bool]:
+def _ranked_first(model: Recipe, examples: Sequence[Example], rank: int, ranks: int) -> list[bool]:
     """Whether each true reply beats those of the following excerpts that differ from it."""
-    true = [excerpt.turns[excerpt.replies[0]].tokens for excerpt in excerpts]
+    true = [example.turns[example.replies[0]].tokens for example in examples]
     rows = [
-        (excerpts[at], [true[(at + n) % len(true)] for n in range(_CANDIDATES)])
-        for at in range(rank, len(excerpts), ranks)
+        (examples[at], [true[(at + n) % len(true)] for n in range(_CANDIDATES)])
+        for at in range(rank, len(examples), ranks)
     ]
-    scores = in_runs(model.fit, [with_reply(e, tokens) for e, some in rows for tokens in some])
+    scores = in_batches(model.fit, [with_reply(e, tokens) for e, some in rows for tokens in some])
     return [
         all(row[0] > score or np.array_equal(some[0], tokens) for tokens, score in zip(some, row))
         for (_, some), row in zip(rows, np.reshape(scores, (-1, _CANDIDATES)))

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from actwise.errors import UserError
+from actwise.evaluation.tasks import Turns, first_dialogs, predict
+from actwise.launch.inference import map_over_workers
+from actwise.model.spec import ModelSpec
 from actwise.outputs import output_file
 from actwise.recipes.base import Recipe
-from actwise.recipes.supervised import Supervised
+from actwise.recipes.task.supervised import Supervised
 from actwise.shards.format import checksum
 from actwise.shards.turn import Ints
 from actwise.storage import Location
 from actwise.tasks import predictions, scoring
-from actwise.tasks.corpus import Corpus, is_prepared, text_key
+from actwise.tasks.corpus import TaskCorpus, is_prepared, text_key
 from actwise.tasks.dialogs import TaskDialog
-from actwise.training.data import report_trained_on
-from actwise.training.models import read_spec
-from actwise.training.spreading import spread
-from actwise.training.task_scoring import Turns, first_dialogs, predict
+from actwise.training.preparation.data import report_trained_on
 from actwise.training.using import EvaluateConfig
 from actwise.training.watcher import Watcher
 
@@ -31,12 +31,12 @@ def evaluate_task(
     trained_on: Ints | None,
     watcher: Watcher,
 ) -> dict[str, Any]:
-    learned = read_spec(folder).options["domain"]
+    learned = ModelSpec.read(folder).options["domain"]
     if config.task not in (None, learned["task"]):
         raise UserError(f"{folder} was fine-tuned for --task {learned['task']}, not {config.task}.")
     config = config.with_defaults({"task": learned["task"]})
     sources = config.data or [shards.uri for shards in own_data]
-    corpus = Corpus.read(sources, config, watcher.say, known=learned)
+    corpus = TaskCorpus.read(sources, config, watcher.say, known=learned)
     split = config.split or ("test" if corpus.part("test") else "valid")
     if split != "test":
         corpus.hold_out()
@@ -53,7 +53,7 @@ def evaluate_task(
         decoding = model.decoding.changed(**config.decode.given())
         return predict(model, dialogs, decoding, config, rank, ranks)
 
-    parts = spread(work, folder, config.workers, config.precision)
+    parts = map_over_workers(work, folder, config.workers, config.precision)
     turns = {name: found for part in parts for name, found in part.items()}
     report = scoring.report(corpus.domain, dialogs, turns, config)
     out = None
@@ -71,7 +71,7 @@ def _predictions_name(
 ) -> str:
     """Predictions for other dialogs than the run's own get a file of their own."""
     words = ["predictions", split, *(f"gold-{switch}" for switch in config.gold.on())]
-    own = Corpus.stored(own_data).part(split) if is_prepared([own_data.uri]) else []
+    own = TaskCorpus.stored(own_data).part(split) if is_prepared([own_data.uri]) else []
     keys = sorted(map(text_key, dialogs))
     if keys != sorted(map(text_key, own)):
         words.append(checksum(repr(keys).encode())[:8])

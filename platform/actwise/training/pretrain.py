@@ -6,32 +6,31 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from actwise.cluster import connected
+from actwise.engine.job import SCRATCH
 from actwise.errors import Interrupted
 from actwise.outputs import output_folder
 from actwise.tracking.gauges import Gauges
 from actwise.tracking.metrics import MetricsReader
-from actwise.tracking.mirror import Mirror
+from actwise.tracking.mlflow_logger import MlflowLogger
 from actwise.training.config import PretrainConfig
-from actwise.training.job import Job
-from actwise.training.preparation import prepare, stage_backbone
+from actwise.training.preparation.job import PreparedJob, prepare, stage_backbone
 from actwise.training.run import (
     FORMAT_VERSION,
     LOG,
     RUN_FOLDER,
-    SCRATCH,
     SUMMARY,
     RunRecord,
     inputs_of,
     locate,
     pace,
 )
-from actwise.training.tracker import conclude, entry_for
+from actwise.training.tracker import conclude, mlflow_run_for
 from actwise.training.unused import refuse_unused
 from actwise.training.watcher import Watcher
 
 if TYPE_CHECKING:
-    from actwise.training.launch import Launcher
-    from actwise.training.placement import Placement
+    from actwise.launch.driver import Launcher
+    from actwise.launch.placement import Placement
 
 
 def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str, Any]:
@@ -44,31 +43,31 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
         watcher.log_to(run / LOG)
         if record and is_finished(job := prepare(config, run, owner, Watcher())):
             watcher.say(f"{run} has already finished, so there is nothing to train.")
-            entry = entry_for(run, record.identity, job.config, job.shards)
-            return conclude(run, entry, None, watcher.say)
+            mlflow_run = mlflow_run_for(run, record.identity, job.config, job.shards)
+            return conclude(run, mlflow_run, None, watcher.say)
 
         with connected():
-            from actwise.training.launch import launch
-            from actwise.training.placement import check_nodes, place
+            from actwise.launch.driver import launch
+            from actwise.launch.placement import check_nodes, place
 
             placement = place(config)
             check_nodes(run, owner, [], placement)  # Before an ingest, which would take a while.
             job = job if record else prepare(config, run, owner, watcher, placement.preset)
             check_nodes(run, owner, job.shards, placement)
             if config.dry_run:
-                return _carry_out(job, placement, launch, watcher)
-            entry = entry_for(run, recorded(job).identity, job.config, job.shards)
-            mirror = Mirror(entry, run, watcher.say)
+                return _launch(job, placement, launch, watcher)
+            mlflow_run = mlflow_run_for(run, recorded(job).identity, job.config, job.shards)
+            logger = MlflowLogger(mlflow_run, run, watcher.say)
             try:
                 finish(job, placement, launch, watcher)
             except BaseException as error:
                 stopped = isinstance(error, Interrupted | KeyboardInterrupt)
-                mirror.close("KILLED" if stopped else "FAILED")
+                logger.close("KILLED" if stopped else "FAILED")
                 raise
-            return conclude(run, entry, mirror, watcher.say)
+            return conclude(run, mlflow_run, logger, watcher.say)
 
 
-def is_finished(job: Job) -> bool:
+def is_finished(job: PreparedJob) -> bool:
     """The summary of a run that has since been extended no longer counts."""
     summary = job.run / SUMMARY
     if summary.exists() and summary.read_record(FORMAT_VERSION)["steps"] < job.steps:
@@ -76,18 +75,18 @@ def is_finished(job: Job) -> bool:
     return summary.exists()
 
 
-def recorded(job: Job) -> RunRecord:
+def recorded(job: PreparedJob) -> RunRecord:
     return RunRecord.resumable(job.run) or RunRecord.start(job.run, job.config, job.shards)
 
 
-def finish(job: Job, placement: Placement, launcher: Launcher, watcher: Watcher) -> None:
+def finish(job: PreparedJob, placement: Placement, launcher: Launcher, watcher: Watcher) -> None:
     """Train to the end, and write the summary."""
-    outcome = _carry_out(job, placement, launcher, watcher)
+    outcome = _launch(job, placement, launcher, watcher)
     (job.run / SUMMARY).write_record(FORMAT_VERSION, pace(job.run) | job.cuts | outcome)
 
 
-def _carry_out(
-    job: Job, placement: Placement, launcher: Launcher, watcher: Watcher
+def _launch(
+    job: PreparedJob, placement: Placement, launcher: Launcher, watcher: Watcher
 ) -> dict[str, Any]:
     stage_backbone(job)
     metrics, gauges = MetricsReader(job.run), Gauges(job.run.name)
@@ -100,7 +99,7 @@ def _carry_out(
                 watcher.step(row, job.steps)
 
     watcher.say(f"Starting {placement} in {job.run}")
-    outcome = launcher(job, placement, watcher.say, relay)
+    outcome = launcher(job, placement, job.config, watcher.say, relay)
     if outcome is None:
         raise Interrupted(f"Stopped. Run the same command again to resume {job.run}.")
     (job.run / SCRATCH).remove()

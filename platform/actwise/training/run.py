@@ -12,20 +12,21 @@ from typing import Any
 
 import yaml
 
+from actwise.engine.checkpoints import MODEL, Checkpoints
+from actwise.engine.job import SCRATCH
 from actwise.errors import UserError
 from actwise.outputs import FolderKind
 from actwise.redaction import redact
 from actwise.shards.format import Manifest, checksum
 from actwise.storage import Location
 from actwise.tracking.metrics import METRICS, MetricsReader
-from actwise.training.checkpoints import Checkpoints
 from actwise.training.config import EXECUTION, PretrainConfig
 from actwise.training.migrations import added_settings, v1_folder_name, v1_trial_shards
 from actwise.training.unused import unused_settings
 
 FORMAT_VERSION = 1
 RECORD, CONFIG, SUMMARY, LOG = "run.json", "config.yaml", "summary.json", "log.txt"
-MODEL, SHARDS, SCRATCH = "model", "shards", ".work"
+SHARDS = "shards"
 RUN_FOLDER = FolderKind(
     "a run",
     RECORD,

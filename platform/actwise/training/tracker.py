@@ -13,18 +13,18 @@ from actwise.settings import flatten
 from actwise.shards.format import Manifest
 from actwise.storage import Location
 from actwise.tracking.client import LOCAL_STORE, chosen_experiment, tracking_uri
-from actwise.tracking.mirror import Entry, Mirror
+from actwise.tracking.mlflow_logger import MlflowLogger, MlflowRun
 from actwise.training.config import EXECUTION, PretrainConfig
 from actwise.training.run import CONFIG, FORMAT_VERSION, SUMMARY, is_temporary
 
 
-def entry_for(
+def mlflow_run_for(
     run: Location,
     identity: str,
     config: PretrainConfig,
     shards: list[Location],
     tags: Mapping[str, Any] | None = None,
-) -> Entry:
+) -> MlflowRun:
     store = LOCAL_STORE
     if is_temporary(Location.of(store)) and run.is_local:
         store = Path(run.path) / store.name
@@ -34,27 +34,27 @@ def entry_for(
         "code_version": code_version(),
         **(tags or {}),
     }
-    return Entry(
+    return MlflowRun(
         tracking_uri(store), config.experiment, identity, run.name, config.learning(), facts
     )
 
 
 def conclude(
-    run: Location, entry: Entry, mirror: Mirror | None, say: Callable[[str], None]
+    run: Location, mlflow_run: MlflowRun, logger: MlflowLogger | None, say: Callable[[str], None]
 ) -> dict[str, Any]:
     """Bring MLflow up to date with a finished run, unless it already is. Returns the summary."""
     summary = (run / SUMMARY).read_record(FORMAT_VERSION)
     destination = {
-        "mlflow_uri": redact(entry.uri),
-        "mlflow_experiment": chosen_experiment(entry.experiment),
+        "mlflow_uri": redact(mlflow_run.uri),
+        "mlflow_experiment": chosen_experiment(mlflow_run.experiment),
     }
     is_redirected = any(summary.get(key) != value for key, value in destination.items())
-    if mirror or is_redirected or not summary.get("mlflow_complete"):
-        mirror = mirror or Mirror(entry, run, say)
-        complete = mirror.close("FINISHED", artifacts=(CONFIG, SUMMARY))
+    if logger or is_redirected or not summary.get("mlflow_complete"):
+        logger = logger or MlflowLogger(mlflow_run, run, say)
+        complete = logger.close("FINISHED", artifacts=(CONFIG, SUMMARY))
         if not complete:
-            say(f"MLflow lacks part of this run. {mirror.remedy}")
-        summary |= destination | {"mlflow_run_id": mirror.run_id, "mlflow_complete": complete}
+            say(f"MLflow lacks part of this run. {logger.remedy}")
+        summary |= destination | {"mlflow_run_id": logger.run_id, "mlflow_complete": complete}
         (run / SUMMARY).write_record(FORMAT_VERSION, summary)
     return summary | {"run": str(run)}
 

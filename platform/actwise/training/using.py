@@ -2,46 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    create_model,
+)
 
 from actwise.errors import UserError
-from actwise.recipes.catalog import traits_of
-from actwise.settings import Settings
+from actwise.fields import flags_of
+from actwise.generation.settings import Decoding
+from actwise.recipes.registry import settings_class
+from actwise.settings import Settings, Sources, as_field
 from actwise.shards.options import IngestOptions
 from actwise.tasks.options import TaskOptions
-from actwise.training.config import Sources
 
 if TYPE_CHECKING:
     from actwise.model.spec import ModelSpec
 
 
-class Decode(Settings):
-    """Each defaults to the recipe's own choice."""
-
-    beams: Annotated[int, Field(ge=1, le=256)] | None = None
-    """The width of a beam search."""
-    temperature: NonNegativeFloat | None = None
-    """Sample at this temperature. 0 takes the likeliest token."""
-    top_k: NonNegativeInt | None = None
-    """Sample among so many likeliest tokens."""
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Sample among the likeliest tokens that make up this probability."""
-    repetition_penalty: PositiveFloat | None = None
-    """Above 1, tokens that the reply already has become less likely."""
-    no_repeat_ngram: NonNegativeInt | None = None
-    """No run of so many tokens comes twice in a reply."""
-    min_tokens: NonNegativeInt | None = None
-    """The shortest reply."""
-    max_tokens: PositiveInt | None = None
-    """The longest reply."""
-    length_penalty: NonNegativeFloat | None = None
-    """Above 0, a beam search prefers longer replies."""
-    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    """Decides the samples."""
-    candidates: Annotated[int, Field(ge=1, le=256)] | None = None
-    """plato, and dialogpt with a backward model: how many replies to choose among."""
+if TYPE_CHECKING:
+    Decode = Settings
+else:  # Each of `Decoding`'s fields, left open for the recipe's own choice.
+    _OPEN = {n: f._replace(type=f.type | None, default=None) for n, f in flags_of(Decoding).items()}
+    _FIELDS = {name: (flag.type, as_field(flag)) for name, flag in _OPEN.items()}
+    Decode = create_model("Decode", __base__=Settings, __module__=__name__, **_FIELDS)
 
 
 class EvaluateConfig(TaskOptions):
@@ -67,7 +54,7 @@ class EvaluateConfig(TaskOptions):
 
     def refuse_unused(self, spec: ModelSpec) -> None:
         """Refuse a flag that would do nothing with this model."""
-        is_task, changed = traits_of(spec.recipe).for_tasks, self.changed()
+        is_task, changed = settings_class(spec.recipe).for_tasks, self.changed()
         if self.task and not is_task:
             raise UserError(
                 f"{self.model} has not learned a task. Run `actwise finetune --model` on it first."

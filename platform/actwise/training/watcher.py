@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from actwise.storage import Location
-    from actwise.tracking.metrics import Row
+    from actwise.tracking.metrics import MetricsRow
 
 
 class Watcher:
@@ -24,5 +24,5 @@ class Watcher:
     def trials(self, done: int, total: int) -> None:
         """Progress of a sweep."""
 
-    def step(self, row: Row, steps: int) -> None:
+    def step(self, row: MetricsRow, steps: int) -> None:
         """A new line of `metrics.jsonl`."""

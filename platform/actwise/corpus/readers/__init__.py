@@ -1,5 +1,10 @@
-"""Importing this package registers the built-in formats."""
+"""Importing this registers every format, and those of the entry points `actwise.formats`."""
 
-from actwise.corpus.readers import chat, grounded, open_domain, task_oriented
+import importlib.metadata
 
-__all__ = ["chat", "grounded", "open_domain", "task_oriented"]
+from actwise.corpus.readers import chat, grounded, multiwoz, open_domain, task_oriented
+
+__all__ = ["chat", "grounded", "multiwoz", "open_domain", "task_oriented"]
+
+for _plugin in importlib.metadata.entry_points(group="actwise.formats"):
+    _plugin.load()

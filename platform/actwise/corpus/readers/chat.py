@@ -14,7 +14,7 @@ from actwise.corpus import acts
 from actwise.corpus.dialog import Dialog, Malformed, Message, noted, split_acts
 from actwise.corpus.formats import Origin, reader
 from actwise.corpus.provenance import is_corrected, is_mark
-from actwise.corpus.speakers import PRIVATE_NOTE, Role, usual_role
+from actwise.corpus.text.roles import PRIVATE_NOTE, Role, usual_role
 from actwise.errors import UserError
 
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}

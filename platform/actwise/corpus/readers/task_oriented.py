@@ -10,10 +10,9 @@ import msgspec
 
 from actwise.corpus.dialog import Dialog, Mention, Message
 from actwise.corpus.formats import Origin, reader
-from actwise.corpus.readers.multiwoz_names import slot_name, state_of
 
 
-def _message(
+def annotated_message(
     speaker: str,
     text: str,
     acts: Sequence[str] | None = None,
@@ -44,75 +43,10 @@ def sgd(record: Any, origin: Origin) -> Dialog:
             for value in action.get("values") or [""]
         )
         acts = [action["act"] for action in actions]
-        messages.append(_message(turn["speaker"], turn["utterance"], acts, state or None, mentions))
-    return Dialog(messages)
-
-
-@reader("multiwoz22", keys="turns speaker utterance frames turn_id", mapping="multiwoz")
-def multiwoz22(record: Any, origin: Origin) -> Dialog:
-    labels = origin.beside(_by_dialog, "dialog_acts.json", "../dialog_acts.json") or {}
-    turn_labels = msgspec.json.decode(labels.get(_multiwoz_id(record["dialogue_id"]), b"{}"))
-    messages = []
-    for turn in record["turns"]:
-        acts = turn_labels.get(turn["turn_id"], {}).get("dialog_act", {})
-        state = state_of(
-            (frame["service"], slot, values[0])
-            for frame in turn["frames"]
-            for slot, values in frame.get("state", {}).get("slot_values", {}).items()
+        messages.append(
+            annotated_message(turn["speaker"], turn["utterance"], acts, state or None, mentions)
         )
-        said = turn["speaker"], turn["utterance"]
-        messages.append(_message(*said, list(acts), state or None, _multiwoz_mentions(acts)))
     return Dialog(messages)
-
-
-@reader("multiwoz", keys="log text metadata", keyed=True, mapping="multiwoz")
-def multiwoz(record: Any, origin: Origin) -> Dialog:
-    """Versions 2.0 and 2.1. The log has no speakers: by definition the user's turns are even."""
-    name = _multiwoz_id(origin.key)
-    labels = origin.beside(_by_dialog, "dialogue_acts.json", "system_acts.json") or {}
-    system_acts = msgspec.json.decode(labels.get(name, b"{}"))
-    messages = []
-    for at, turn in enumerate(record["log"]):
-        acts = turn.get("dialog_act", system_acts.get(str(at // 2 + 1)) if at % 2 else None)
-        acts = acts if isinstance(acts, dict) else {}  # Or it is "No Annotation".
-        state = multiwoz_state(turn["metadata"]) if turn.get("metadata") else None
-        said = "assistant" if at % 2 else "user", turn["text"]
-        messages.append(_message(*said, list(acts), state, _multiwoz_mentions(acts)))
-    for split in ("test", "val"):
-        lists = (f"{split}ListFile{ending}" for ending in ("", ".txt", ".json"))
-        if name in (origin.beside(_ids, *lists) or ()):
-            return Dialog(messages, split)
-    return Dialog(messages)
-
-
-def multiwoz_state(metadata: Any) -> dict[str, dict[str, str]]:
-    return state_of(
-        (domain, slot, value)
-        for domain, parts in metadata.items()
-        for part in parts.values()
-        for slot, value in part.items()
-        if value and isinstance(value, str)
-    )
-
-
-def _multiwoz_mentions(acts: Mapping[str, Any]) -> Iterator[Mention]:
-    for name, pairs in acts.items():
-        for slot, value in pairs or [("none", "")]:
-            slot = slot_name(slot)
-            yield Mention(name.rpartition("-")[2], "" if slot == "none" else slot, str(value))
-
-
-def _multiwoz_id(name: str) -> str:
-    return name.upper().removesuffix(".JSON")
-
-
-def _ids(content: bytes) -> set[str]:
-    return set(map(_multiwoz_id, content.decode().split()))
-
-
-def _by_dialog(content: bytes) -> dict[str, msgspec.Raw]:
-    labels = msgspec.json.decode(content, type=dict[str, msgspec.Raw])
-    return {_multiwoz_id(name): acts for name, acts in labels.items()}
 
 
 @reader("convlab", keys="dataset data_split turns speaker utterance")
@@ -125,7 +59,7 @@ def convlab(record: Any, origin: Origin) -> Dialog:
         acts = [act for some in turn.get("dialogue_acts", {}).values() for act in some]
         names = [_domain_and_act(act) if corpus == "multiwoz" else act["intent"] for act in acts]
         messages.append(
-            _message(
+            annotated_message(
                 f"peer {turn['speaker']}" if corpus == "dailydialog" else turn["speaker"],
                 turn["utterance"],
                 [] if corpus == "tm" else names,  # Taskmaster's only carry slot spans.
@@ -152,7 +86,7 @@ def simjoint(record: Any, origin: Origin) -> Dialog:
         for side in (side for side in ("system", "user") if f"{side}_utterance" in turn):
             acts = turn.get(f"{side}_acts", ())
             messages.append(
-                _message(
+                annotated_message(
                     side,
                     turn[f"{side}_utterance"]["text"],
                     [act["type"] for act in acts],
@@ -187,19 +121,33 @@ def taskmaster(record: Any, origin: Origin) -> Dialog:
         ]
         if turn["speaker"].lower() == "user":
             state |= {slot.replace(".", "_"): value for _, slot, value in mentions}
-        messages.append(_message(turn["speaker"], turn["text"], None, state or None, mentions))
+        messages.append(
+            annotated_message(turn["speaker"], turn["text"], None, state or None, mentions)
+        )
     return Dialog(messages)
 
 
 @reader("kvret", keys="dialogue turn data utterance")
 def kvret(record: Any, origin: Origin) -> Dialog:
-    domain = record.get("scenario", {}).get("task", {}).get("intent", "")
-    messages, slots = [], dict[str, str]()
+    return Dialog(
+        [
+            annotated_message(speaker, text, None, {domain: slots} if slots else None)
+            for speaker, text, domain, slots in kvret_turns(record)
+        ]
+    )
+
+
+def kvret_turns(record: Any) -> Iterator[tuple[str, str, str, dict[str, str]]]:
+    """The speaker, the text, the domain, and the slots so far."""
+    domain, slots = record.get("scenario", {}).get("task", {}).get("intent", ""), dict[str, str]()
     for turn in record["dialogue"]:
-        slots |= turn["data"].get("slots", {})
-        state = {domain: slots} if slots else None
-        messages.append(_message(turn["turn"], turn["data"]["utterance"], None, state))
-    return Dialog(messages)
+        slots = slots | turn["data"].get("slots", {})
+        yield turn["turn"], turn["data"]["utterance"], domain, slots
+
+
+def camrest_state(user: Any) -> dict[str, str]:
+    informed = (act["slots"] for act in user.get("slu", ()) if act["act"] == "inform")
+    return {slot: value for pairs in informed for slot, value in pairs}
 
 
 @reader("camrest", keys="dial usr transcript sent", mapping="camrest")
@@ -208,10 +156,11 @@ def camrest(record: Any, origin: Origin) -> Dialog:
     messages = []
     for turn in record["dial"]:
         user, system = turn["usr"], turn["sys"]
-        informed = (act["slots"] for act in user.get("slu", ()) if act["act"] == "inform")
-        state = {slot: value for pairs in informed for slot, value in pairs}
+        state = camrest_state(user)
         messages += [
-            _message("user", user["transcript"], list(user.get("dialog_act", ())), state or None),
-            _message("assistant", system["sent"], list(system.get("dialog_act", ()))),
+            annotated_message(
+                "user", user["transcript"], list(user.get("dialog_act", ())), state or None
+            ),
+            annotated_message("assistant", system["sent"], list(system.get("dialog_act", ()))),
         ]
     return Dialog(messages)

@@ -13,11 +13,11 @@ from actwise.corpus.dialog import SPLIT_NAMES, split_acts
 from actwise.corpus.log import ReadLog
 from actwise.corpus.provenance import is_corrected
 from actwise.corpus.recognition import Input
-from actwise.corpus.records import Piece
-from actwise.corpus.speakers import PERSON, PRIVATE_NOTE, plain_name
+from actwise.corpus.records import Partition
 from actwise.corpus.tables import mapping
 from actwise.corpus.tables.header import Rows
 from actwise.corpus.tables.order import ORDER, TIME
+from actwise.corpus.text.roles import PERSON, PRIVATE_NOTE, plain_name
 
 _SPLITS = pa.array(list(SPLIT_NAMES)), pa.array(list(SPLIT_NAMES.values()), pa.uint8())
 _TRUE = {"true", "t", "yes", "y", "1", "x", "wahr", "vrai", "verdadero"}
@@ -31,7 +31,7 @@ _EVENTS = {"activity", "event", "systemevent", "notification", "typing", "log"}
 class Cells:
     """One run of rows. `keep` loses the rows that are malformed."""
 
-    def __init__(self, rows: Rows, roles: mapping.Mapping, input: Input, log: ReadLog) -> None:
+    def __init__(self, rows: Rows, roles: mapping.ColumnRoles, input: Input, log: ReadLog) -> None:
         self.rows, self.roles, self.input, self.faults = rows, roles, input, log.faults
         self.trimmed = functools.cache(lambda name: pc.utf8_trim_whitespace(rows.column(name)))
         needed = [
@@ -138,7 +138,7 @@ class Cells:
 
     def _refuse(self, wrong: Array, cause: str) -> None:
         for row in np.flatnonzero(wrong & self.keep):
-            self.faults.add(f"{Piece(self.input).place(self.rows.lines[row])}: {cause}")
+            self.faults.add(f"{Partition(self.input).place(self.rows.lines[row])}: {cause}")
             self.keep[row] = False
 
 

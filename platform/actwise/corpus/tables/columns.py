@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from actwise.corpus.options import Columns, ReadOptions
-from actwise.corpus.speakers import plain_name
+from actwise.corpus.text.roles import plain_name
 
 HEADER_ROWS = 30
 """How far down a header may be, under titles and notes."""

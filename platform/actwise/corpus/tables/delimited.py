@@ -18,11 +18,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from actwise.corpus import limits
-from actwise.corpus.files import BOM, NOT_UTF8, File, count_lines
+from actwise.corpus.io.files import BOM, NOT_UTF8, File, count_lines
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
-from actwise.corpus.tables.header import Header, Row, Rows
+from actwise.corpus.tables.header import Header, NumberedRow, Rows
 from actwise.errors import UserError
 
 CHUNK_BYTES = 4 * limits.MIB
@@ -34,7 +34,7 @@ def read(input: Input, options: ReadOptions, log: ReadLog) -> Iterator[Rows]:
     chunks = _chunks(file, options.encoding)
     line, head = next(chunks, (1, b""))
 
-    def strictly(first: int, chunk: bytes) -> Iterator[Row]:
+    def strictly(first: int, chunk: bytes) -> Iterator[NumberedRow]:
         """The chunk's rows. A quoted field that runs on takes the next chunk with it."""
 
         def more() -> Iterator[io.BytesIO]:

@@ -17,11 +17,11 @@ import pyarrow as pa
 from actwise.corpus.block import INDEX_BITS, RUN_MESSAGES, Array
 from actwise.corpus.dialog import Faults
 from actwise.corpus.options import Columns
-from actwise.corpus.speakers import plain_name
 from actwise.corpus.tables import columns
+from actwise.corpus.text.roles import plain_name
 from actwise.errors import UserError
 
-Row = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """A line number and the cells."""
 SHEET_BITS = 21
 UNNAMED = "column "
@@ -75,7 +75,7 @@ class Header:
     """0 where the table has no header row."""
 
     @classmethod
-    def find(cls, rows: Iterator[Row], table: str, given: Columns) -> Header:
+    def find(cls, rows: Iterator[NumberedRow], table: str, given: Columns) -> Header:
         """Takes rows up to and including the header."""
         top = []
         for line, cells in itertools.islice((row for row in rows if row[1]), columns.HEADER_ROWS):
@@ -100,12 +100,12 @@ class Header:
         """For a table with no header, whose columns are named 1, 2, 3..."""
         return cls.of(table, [str(number) for number in range(1, width + 1)], given)
 
-    def runs(self, rows: Iterator[Row], faults: Faults, sheet: int = 0) -> Iterator[Rows]:
+    def runs(self, rows: Iterator[NumberedRow], faults: Faults, sheet: int = 0) -> Iterator[Rows]:
         while run := list(itertools.islice(rows, RUN_MESSAGES)):
             if kept := [entry for entry in run if self._is_data(*entry, faults)]:
                 yield self._run(kept, sheet)
 
-    def _run(self, rows: list[Row], sheet: int) -> Rows:
+    def _run(self, rows: list[NumberedRow], sheet: int) -> Rows:
         def column(name: str) -> pa.Array:
             at = self.names.index(name)
             return pa.array([cells[at] for _, cells in rows], pa.string())

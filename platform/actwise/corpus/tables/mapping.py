@@ -11,12 +11,13 @@ import pyarrow as pa
 from actwise.corpus import acts, provenance
 from actwise.corpus.block import Array, distinct
 from actwise.corpus.options import ReadOptions
-from actwise.corpus.speakers import Role, Speakers, plain_name
+from actwise.corpus.speakers import Speakers
 from actwise.corpus.tables import columns, times
 from actwise.corpus.tables.header import UNNAMED, Rows
+from actwise.corpus.text.roles import Role, plain_name
 from actwise.errors import UserError
 
-Mapping = dict[str, list[str]]
+ColumnRoles = dict[str, list[str]]
 """The columns of each role. `time` is a column that the order of the rows is checked against."""
 _SAMPLE_ROWS = 2000
 _SEARCHED_COLUMNS = 200
@@ -27,7 +28,7 @@ _TURN_NUMBER = re.compile("utt(erance)?(id|no|number)|message(no|number)")
 _NOT_WHEN_SAID = re.compile("updat|modif|edit|sync|export|load|delet|read|seen|clos|birth|expir")
 
 
-def choose(rows: Rows, options: ReadOptions, is_named: bool) -> Mapping:
+def choose(rows: Rows, options: ReadOptions, is_named: bool) -> ColumnRoles:
     """The roles that give a table its shape. `is_named` says that the user named the very file."""
     given, own = options.columns, _own_names(rows)
     mapping = {
@@ -63,7 +64,7 @@ def choose(rows: Rows, options: ReadOptions, is_named: bool) -> Mapping:
     return {role: names for role, names in mapping.items() if names}
 
 
-def optional_roles(rows: Rows, options: ReadOptions) -> Mapping:
+def optional_roles(rows: Rows, options: ReadOptions) -> ColumnRoles:
     """The roles that only some JSON records have, so each run of rows is searched for them."""
     given, own = options.columns, _own_names(rows)
     mapping = {
@@ -93,7 +94,7 @@ def is_marked(rows: Rows, name: str) -> Array:
     return marked
 
 
-def unread(rows: Rows, mapping: Mapping) -> list[str]:
+def unread(rows: Rows, mapping: ColumnRoles) -> list[str]:
     read = {name for names in mapping.values() for name in names}
     return [
         name
@@ -112,7 +113,7 @@ def check_for_acts(rows: Rows, names: Sequence[str]) -> None:
             raise UserError(f"{rows.table}: {acts.unread_acts_advice(name)}.")
 
 
-def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: ReadOptions) -> bool:
+def is_help_desk(mapping: ColumnRoles, unread_names: Sequence[str], options: ReadOptions) -> bool:
     """Whether the columns suggest agents and customers, even if no speaker's name does."""
     if "parent" in mapping:
         return False
@@ -123,7 +124,7 @@ def is_help_desk(mapping: Mapping, unread_names: Sequence[str], options: ReadOpt
     return has_tickets or has_ids or has_sides or "private" in mapping
 
 
-def _speaker(rows: Rows, mapping: Mapping, options: ReadOptions) -> str:
+def _speaker(rows: Rows, mapping: ColumnRoles, options: ReadOptions) -> str:
     """A column of roles comes before one of names or ids."""
 
     def sides_in(name: str) -> int:
@@ -145,7 +146,7 @@ def _speaker(rows: Rows, mapping: Mapping, options: ReadOptions) -> str:
     return best
 
 
-def _order(rows: Rows, mapping: Mapping) -> list[str]:
+def _order(rows: Rows, mapping: ColumnRoles) -> list[str]:
     found = [name for name in mapping["order"] if _sample(rows, name)]
     if not found:
         numbers = (name for name in _own_names(rows) if _TURN_NUMBER.fullmatch(plain_name(name)))
@@ -157,19 +158,19 @@ def _order(rows: Rows, mapping: Mapping) -> list[str]:
     return dates[:1] + clocks[:1] if dates and clocks and best in (*dates, *clocks) else [best]
 
 
-def _varies_in_dialogs(rows: Rows, mapping: Mapping, name: str) -> bool:
+def _varies_in_dialogs(rows: Rows, mapping: ColumnRoles, name: str) -> bool:
     dialogs = _dialog_ids(rows, mapping) or [""] * _SAMPLE_ROWS
     pairs = set(zip(dialogs, rows.column(name)[:_SAMPLE_ROWS].to_pylist()))
     return len(pairs) > len({dialog for dialog, _ in pairs})
 
 
-def _dialog_ids(rows: Rows, mapping: Mapping) -> list[str]:
+def _dialog_ids(rows: Rows, mapping: ColumnRoles) -> list[str]:
     """Those of the first rows, or none if the table has no dialog column."""
     column = rows.column(mapping["dialog"][0]) if mapping["dialog"] else rows.dialogs
     return [] if column is None else column[:_SAMPLE_ROWS].to_pylist()
 
 
-def _unnamed_time(rows: Rows, mapping: Mapping) -> list[str]:
+def _unnamed_time(rows: Rows, mapping: ColumnRoles) -> list[str]:
     """A column of times under a name that is not a usual one."""
     for name in unread(rows, mapping)[:_SEARCHED_COLUMNS]:
         if name not in rows.inherited and not _NOT_WHEN_SAID.search(plain_name(name)):
@@ -179,7 +180,7 @@ def _unnamed_time(rows: Rows, mapping: Mapping) -> list[str]:
     return []
 
 
-def _is_tree(rows: Rows, mapping: Mapping, options: ReadOptions) -> bool:
+def _is_tree(rows: Rows, mapping: ColumnRoles, options: ReadOptions) -> bool:
     """With a dialog column too, it is a tree only if all but a dialog's first row have a parent."""
     given = options.columns
     if given.parent and not mapping["id"]:

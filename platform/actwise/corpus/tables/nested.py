@@ -7,8 +7,8 @@ from typing import Any
 
 from actwise.corpus.dialog import SPLIT_NAMES
 from actwise.corpus.options import Columns
-from actwise.corpus.speakers import Role, usual_role
 from actwise.corpus.tables import columns
+from actwise.corpus.text.roles import Role, usual_role
 
 Fields = dict[str, Any]
 """Values under their dotted keys."""

@@ -24,7 +24,7 @@ def read(inputs: Sequence[Input], options: ReadOptions, log: ReadLog) -> Iterato
     The columns are a message's own, and split, part and line; then either id and parent, or dialog
     and those that give the order.
     """
-    shapes: dict[tuple[str, ...], mapping.Mapping] = {}
+    shapes: dict[tuple[str, ...], mapping.ColumnRoles] = {}
     schema = None
     for part, input in enumerate(inputs):
         for batch in _FileReader(input, part, options, log, shapes).batches():
@@ -43,7 +43,7 @@ class _FileReader:
         part: int,
         options: ReadOptions,
         log: ReadLog,
-        shapes: dict[tuple[str, ...], mapping.Mapping],
+        shapes: dict[tuple[str, ...], mapping.ColumnRoles],
     ) -> None:
         self.input, self.part, self.options, self.log = input, part, options, log
         self.shapes = shapes
@@ -68,7 +68,7 @@ class _FileReader:
             yield self._batch(rows, roles)
         self._check_asked_columns()
 
-    def _log_columns(self, rows: Rows, roles: mapping.Mapping) -> None:
+    def _log_columns(self, rows: Rows, roles: mapping.ColumnRoles) -> None:
         given, file = self.options.columns, self.file_log
         filters = [name for field in self.where.fields for name in columns.named(field, rows.names)]
         shown = roles | {"where": filters, "messages": [self.input.messages_path or ""]}
@@ -94,7 +94,7 @@ class _FileReader:
                     f"{columns.listed(names)}."
                 )
 
-    def _batch(self, rows: Rows, roles: mapping.Mapping) -> pa.RecordBatch:
+    def _batch(self, rows: Rows, roles: mapping.ColumnRoles) -> pa.RecordBatch:
         run = Cells(rows, roles, self.input, self.log)
         is_wanted = np.ones(len(rows.lines), bool)
         for field in self.where.fields:

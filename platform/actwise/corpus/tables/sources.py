@@ -17,7 +17,7 @@ from actwise.corpus.formats import Origin
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import Input
-from actwise.corpus.records import Piece
+from actwise.corpus.records import Partition
 from actwise.corpus.tables import delimited, nested, workbook
 from actwise.corpus.tables.header import Rows, as_cell
 
@@ -58,7 +58,7 @@ def _json_rows(input: Input, options: ReadOptions, log: ReadLog) -> Iterator[_Js
             for message in messages
         ]
 
-    for _, rows in Piece(input).parsed(rows_of, options, log):
+    for _, rows in Partition(input).parsed(rows_of, options, log):
         yield from rows
 
 

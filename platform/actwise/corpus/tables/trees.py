@@ -12,7 +12,8 @@ from actwise.corpus import limits
 from actwise.corpus.block import Array, flags
 from actwise.corpus.dialog import Faults
 from actwise.corpus.options import ReadOptions
-from actwise.corpus.speakers import PRIVATE_NOTE, Role, Speakers
+from actwise.corpus.speakers import Speakers
+from actwise.corpus.text.roles import PRIVATE_NOTE, Role
 from actwise.corpus.turns import DELETED
 
 SHARED_CONTEXT = 32

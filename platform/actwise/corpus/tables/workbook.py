@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from actwise.corpus import limits
 from actwise.corpus.dialog import Faults
-from actwise.corpus.files import File
+from actwise.corpus.io.files import File
 from actwise.corpus.options import Columns
 from actwise.corpus.tables import columns
-from actwise.corpus.tables.header import Header, Row, Rows, as_cell
+from actwise.corpus.tables.header import Header, NumberedRow, Rows, as_cell
 from actwise.errors import UserError
 
 _FILLED_CELL = re.compile(
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     sheet: int
     """Its number among the sheets that are tables, from 1."""
     header: Header
-    rows: Iterator[Row]
+    rows: Iterator[NumberedRow]
 
 
 def read(file: File, given: Columns, faults: Faults) -> Iterator[Rows]:

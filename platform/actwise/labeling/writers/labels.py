@@ -23,7 +23,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 """A spreadsheet takes a CSV cell that starts so for a formula."""
 
 
-class Label(NamedTuple):
+class AddedLabel(NamedTuple):
     address: int
     acts: list[str] | None
     scores: str | None
@@ -39,16 +39,16 @@ class Label(NamedTuple):
         return self.address % (1 << INDEX_BITS)
 
 
-class Run(NamedTuple):
+class LabelFile(NamedTuple):
     """One job's labels for one input file, sorted by address."""
 
     file: Location
     batches: list[int]
 
-    def labels(self) -> Iterator[Label]:
+    def labels(self) -> Iterator[AddedLabel]:
         with self.file.filesystem.open_input_file(self.file.path) as raw:
             for batch in map(pa.ipc.open_file(raw).get_batch, self.batches):
-                yield from map(Label, *(column.to_pylist() for column in batch.columns))
+                yield from map(AddedLabel, *(column.to_pylist() for column in batch.columns))
 
 
 class Keys(NamedTuple):
@@ -58,7 +58,7 @@ class Keys(NamedTuple):
     state: str
     state_mark: str
 
-    def fields(self, label: Label) -> dict[str, Any]:
+    def fields(self, label: AddedLabel) -> dict[str, Any]:
         """What a message gains."""
         fields: dict[str, Any] = {}
         if label.acts:
@@ -70,7 +70,7 @@ class Keys(NamedTuple):
             fields |= {self.state: label.state, self.state_mark: MODEL_LABELED}
         return fields
 
-    def cells(self, label: Label) -> dict[str, str]:
+    def cells(self, label: AddedLabel) -> dict[str, str]:
         """The same as text."""
         cells = self.fields(label)
         if label.acts:
@@ -82,10 +82,10 @@ class Keys(NamedTuple):
 class Cursor:
     """Hands out labels as a writer passes through the records."""
 
-    def __init__(self, labels: Iterator[Label]) -> None:
+    def __init__(self, labels: Iterator[AddedLabel]) -> None:
         self._labels, self._next = labels, next(labels, None)
 
-    def until(self, record: int) -> list[Label]:
+    def until(self, record: int) -> list[AddedLabel]:
         """Those of this record, and of any before it that have not been asked for."""
         taken, end = [], record + 1 << INDEX_BITS
         while self._next and self._next.address < end:
@@ -101,7 +101,7 @@ class LabeledInput:
     read_columns: Mapping[str, str]
     """What the reader took for each role."""
     taxonomy: Taxonomy
-    runs: Sequence[Run] = ()
+    runs: Sequence[LabelFile] = ()
     has_scores: bool = False
     has_states: bool = False
 

@@ -11,11 +11,11 @@ import msgspec
 from actwise.corpus.dialog import Dialog
 from actwise.corpus.log import ReadLog
 from actwise.corpus.provenance import ACT_MARKS, MODEL_LABELED, is_mark
-from actwise.corpus.records import Piece
+from actwise.corpus.records import Partition
 from actwise.corpus.tables import delimited, nested, workbook
 from actwise.corpus.tables.header import Rows
 from actwise.corpus.where import Where
-from actwise.labeling.writers.labels import Keys, Label, LabeledInput
+from actwise.labeling.writers.labels import AddedLabel, Keys, LabeledInput
 from actwise.shards.format import SPLITS
 
 # As decimals, numbers keep all their digits.
@@ -35,7 +35,7 @@ def write_lines(labeled: Sequence[LabeledInput], file: BinaryIO) -> None:
 
 def write_document(labeled: Sequence[LabeledInput], file: BinaryIO) -> None:
     (one,) = labeled
-    origin, _ = next(Piece(one.input).records(one.options, quiet_log(one)))
+    origin, _ = next(Partition(one.input).records(one.options, quiet_log(one)))
     records = (r if isinstance(r, bytes) else encode(r) for r in _labeled_records(one))
     if not origin.key:  # The document is one record, and not a list of them.
         file.write(next(records) + b"\n")
@@ -71,7 +71,7 @@ def numbered_records(labeled: LabeledInput) -> Iterator[tuple[int, Any]]:
         return _of_rows(delimited.read(input, options, log))
     return (
         (origin.record, record if isinstance(record, dict) else bytes(record))
-        for origin, record in Piece(input).records(options, log)
+        for origin, record in Partition(input).records(options, log)
     )
 
 
@@ -89,7 +89,7 @@ def messages_of(record: Any, labeled: LabeledInput) -> list[dict[str, Any]]:
 
 
 def add_label(
-    message: dict[str, Any], label: Label, keys: Keys, from_json: Callable[[str], Any]
+    message: dict[str, Any], label: AddedLabel, keys: Keys, from_json: Callable[[str], Any]
 ) -> None:
     if keys.mark in message and not is_mark(message[keys.mark]):
         keys = keys._replace(mark=ACT_MARKS[1])
@@ -133,15 +133,15 @@ def _of_rows(runs: Iterator[Rows]) -> Iterator[tuple[int, Any]]:
 
 
 def _with_chat_messages(labeled: LabeledInput) -> Iterator[tuple[int, Any]]:
-    piece, options, format = Piece(labeled.input), labeled.options, labeled.input.format
+    partition, options, format = Partition(labeled.input), labeled.options, labeled.input.format
     assert format
-    dialogs = piece.dialogs(options, quiet_log(labeled))
+    dialogs = partition.dialogs(options, quiet_log(labeled))
     if format.pattern is not None or format.pairs:  # Lines of text have no keys to keep.
         for found in dialogs:
             yield found.record or found.line, {"messages": _chat_messages(found, labeled)}
         return
     dialog = next(dialogs, None)
-    for origin, record in piece.records(options, quiet_log(labeled)):
+    for origin, record in partition.records(options, quiet_log(labeled)):
         record = record if isinstance(record, dict) else bytes(record)
         if dialog and dialog.record == origin.record:
             fields = record if isinstance(record := decoded(record), dict) else {"texts": record}

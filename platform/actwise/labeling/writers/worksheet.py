@@ -25,7 +25,7 @@ from actwise.storage import Location
 
 _TABLES = (".csv", ".tsv", ".xlsx")
 _WIDEST_COLUMN_PIXELS = 700
-Row = dict[str, Any]
+Fields = dict[str, Any]
 
 
 class Chosen(NamedTuple):
@@ -86,7 +86,9 @@ def _find_records(
     }
 
 
-def _rows(dialog: Chosen, found: dict[Any, Row], inputs: dict[str, LabeledInput]) -> list[Row]:
+def _rows(
+    dialog: Chosen, found: dict[Any, Fields], inputs: dict[str, LabeledInput]
+) -> list[Fields]:
     """In the file's order, which its order column is read against, and with a cell for acts."""
     rows = []
     for file, address in sorted(zip(dialog.files, dialog.addresses)):
@@ -116,7 +118,7 @@ def _record(dialog: Chosen, found: dict[Any, Any], one: LabeledInput) -> Any:
     }
 
 
-def _remove_model_labels(message: Row, keys: Keys) -> None:
+def _remove_model_labels(message: Fields, keys: Keys) -> None:
     """Left in, they would still count as the model's after a person has agreed with them."""
     marked = dict.fromkeys(ACT_MARKS, (keys.acts, SCORES)) | {STATE_MARK: (keys.state,)}
     for mark, names in marked.items():

@@ -1,0 +1,1 @@
+"""What one rank runs. It needs a process group, but not Ray."""

@@ -1,0 +1,65 @@
+"""The settings that the engine reads."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from actwise.settings import Settings, Share
+
+
+class OptimizationSettings(Settings):
+    title = "optimisation"
+    steps: PositiveInt | None = None
+    """Optimiser steps. Default: three epochs, and at least 150."""
+    batch: PositiveInt | None = None
+    """Examples (predicted replies) per step, over all workers."""
+    lr: PositiveFloat | None = None
+    """The peak learning rate. Default: 3e-3 to 1e-4, by the model's hidden size."""
+    warmup: Share = 0.1
+    """The share of steps over which the rate rises, before it falls linearly to 0."""
+    weight_decay: NonNegativeFloat = 0.0
+    """AdamW's decay."""
+    clip: PositiveFloat = 5.0
+    """The limit on the gradient's norm."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """Dropout on attention, hidden units and residual branches."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the order of examples, the hidden labels, new weights and dropout."""
+    softmax: Literal["sampled", "full"] = "sampled"
+    """Train against about 3,300 tokens at a step, or against all. Validation always uses all."""
+    precision: Literal["fp32", "bf16"] | None = None
+    """Default: bf16 where the hardware has it."""
+
+
+class ValidationSettings(Settings):
+    title = "validation"
+    valid_every: PositiveInt | None = None
+    """Steps between validations. Default: a quarter of the run, within 50 to 2000."""
+    valid_examples: PositiveInt | None = None
+    """The most replies that a validation scores. Default: 2048, and 256 for plato."""
+    best_by: str = "loss"
+    """The validation metric that chooses the run's model, such as token_nll or act_f1."""
+
+
+class ExecutionSettings(Settings):
+    title = "speed, memory and checkpoints"
+    zero: Annotated[int, Field(ge=0, le=3)] = 1
+    """The DeepSpeed ZeRO stage, 0 to 3."""
+    micro_tokens: PositiveInt | None = None
+    """Tokens per micro-batch. Lower it to save memory. Default: fitted to the device."""
+    compile: bool | None = None
+    """Use torch.compile. Default: on GPUs, for runs of 2000 steps or more, below ZeRO 3."""
+    checkpoint_every: PositiveInt | None = None
+    """Also save after every so many steps."""
+    checkpoint_minutes: PositiveFloat = 15.0
+    """The longest time between checkpoints."""
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 2
+    """How many of the latest checkpoints to keep, besides the best."""
+    peak_tflops: PositiveFloat | None = None
+    """One worker's peak, of which utilisation is a share. Default: a measured matrix product."""
+
+
+class TrainerSettings(OptimizationSettings, ValidationSettings, ExecutionSettings):
+    pass

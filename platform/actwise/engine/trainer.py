@@ -1,0 +1,201 @@
+"""One rank's model and data. `Trainer.step` is the whole of a training step."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from actwise.batches.hashing import mix
+from actwise.batches.layouts import Example
+from actwise.batches.sampling import Sampler, Split
+from actwise.engine.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
+from actwise.engine.job import Job, Supervisor
+from actwise.engine.zero import Engine, Totals
+from actwise.evaluation.held_out import baselines, held_out_batches, pass_metrics, sum_dicts
+from actwise.evaluation.tasks import validate_task
+from actwise.inference.loading import read_tensors
+from actwise.model.compute import choose_compute
+from actwise.model.devices import ceiling_flops, peak_memory_gb
+from actwise.model.lm_head import VocabularySampler
+from actwise.model.spec import WEIGHTS
+from actwise.recipes.collator import Collator
+from actwise.recipes.registry import recipe_class
+from actwise.recipes.step import Method, MicroBatch, Step
+from actwise.shards.reading import Shards
+from actwise.shards.tokenizer import parse_tokenizer
+from actwise.shards.turn import Ints
+from actwise.tasks.corpus import TaskCorpus
+from actwise.tracking.metrics import MetricsRow
+
+_STEPS_WORTH_COMPILING = 2000
+_SAMPLE_REPLIES = 32
+_COUNTED_DIALOGS = 100_000
+Loaded = tuple[list[Example], list[MicroBatch]]
+
+
+class Trainer:
+    def __init__(
+        self, job: Job, device: torch.device, start: Checkpoint | None, supervisor: Supervisor
+    ) -> None:
+        self.job, settings = job, job.settings
+        shards = Shards(job.shards, job.spec.acts)
+        self.sampler, self.valid = Sampler(shards, job.mixture), Split(shards, "valid")
+
+        torch.manual_seed(settings.seed)
+        method = Method(job.loss_weights, settings.dropout or 0.0)
+        model = recipe_class(job.spec.recipe)(job.spec, method, parse_tokenizer(job.tokenizer))
+        self.model, folder = model, start and Checkpoints(job.run).folder(start)
+        if folder:
+            model.load_state_dict(read_tensors(folder / WEIGHTS))
+        else:
+            model.start_from(read_tensors(job.backbone_weights))
+            if job.spec.has_token_prior:
+                model.set_token_prior(self._token_counts)
+            model.to(device).prepare(self.sampler.split)
+        for module in (model, *model.backbones().values()):
+            module.register_forward_pre_hook(lambda *_: supervisor.alive())
+        if _should_compile(job, device):
+            model.stack.compile_layers()
+
+        self.vocabulary = self._vocabulary_sampler(device)
+        self.compute = choose_compute(model, device, settings.precision, settings.micro_tokens)
+        self.collator = Collator(model.to(device), self.compute)
+        stated_flops = 1e12 * (settings.peak_tflops or 0)
+        self.peak_flops = stated_flops or ceiling_flops(device, self.compute.precision)
+        self.engine = Engine(model, settings, self.compute, self.collator.idle_batch())
+        if start and folder:
+            self.engine.restore(read_tensors(folder / OPTIMIZER), start.step - start.skipped)
+
+    def steps(self, numbers: Sequence[int]) -> Iterator[MetricsRow]:
+        """Train, and yield each step's metrics. The next batch is loaded during the step."""
+        with ThreadPoolExecutor(1, initializer=self._use_device) as loader:
+            loads = (loader.submit(self.load, step) for step in numbers)
+            upcoming = next(loads, None)
+            for step in numbers:
+                assert upcoming
+                loading, upcoming = upcoming, next(loads, None)
+                yield self.step(step, loading)
+
+    def load(self, step: int) -> Loaded:
+        """This rank's share of the step's batch, which depends on the seed and the step alone."""
+        split, engine = self.sampler.split, self.engine
+        picks = self.sampler.picks(step)
+        mine = split.share(picks, engine.rank, engine.ranks, self.job.mixture.whole_dialogs)
+        examples = split.read(mine, step if self.model.views(training=True).selection else None)
+        if self.model.explores:  # Its batches depend on weights that the last step is changing.
+            return examples, []
+        return examples, self.collator.micro_batches(examples, progress=self.job.progress(step))
+
+    def step(self, step: int, loading: Future[Loaded]) -> MetricsRow:
+        job, model, engine = self.job, self.model, self.engine
+        began = time.perf_counter()
+        examples, batches = loading.result()
+        waited, explored = time.perf_counter() - began, dict[str, float]()
+
+        if model.explores:
+            seed = int(mix(step, job.settings.seed)[0] >> 32)
+            with self.compute.autocast():
+                now = Step(step, job.progress(step), seed, engine.gather)
+                examples, explored = model.eval().explore(examples, now)
+            batches = self.collator.micro_batches(examples, progress=job.progress(step))
+
+        torch.manual_seed(int(mix(step, job.settings.seed, engine.rank)[0]))
+        candidates = self.vocabulary.candidates(step) if self.vocabulary else None
+        for backbone in model.backbones().values():
+            backbone.candidates = candidates
+        for batch in batches:
+            batch.counts["flops"] = self._flops(batch)
+
+        # Each loss is divided by its count over all ranks, so the cut of the batch does not matter.
+        counts, batches = engine.start_step(batches)
+        parts = []
+        for batch in batches:
+            sums = engine.forward(batch)
+            engine.backward(model.objective(sums, counts))
+            parts.append({name: value.detach() for name, value in sums.items()})
+        norms = engine.optimizer_step(lr := job.learning_rate(step))
+
+        totals, seconds = engine.sum_over_ranks(sum_dicts(parts)), time.perf_counter() - began
+        means = {name: float(totals[name]) / counts[name] for name in totals if counts.get(name)}
+        return {
+            "step": step,
+            "loss": float(model.objective(totals, counts)),
+            **{f"loss/{name}": means.pop(name, 0.0) for name in model.losses},
+            **means,
+            **explored,
+            **norms,
+            "lr": lr,
+            "examples": counts["examples"],
+            "seconds": seconds,
+            "examples_per_second": counts["examples"] / seconds,
+            "tokens_per_second": counts["tokens"] / seconds,
+            "utilization": counts["flops"] / seconds / self.peak_flops / engine.ranks,
+            "data_wait_seconds": waited,
+            "peak_memory_gb": peak_memory_gb(self.compute.device),
+        }
+
+    def validate(self, num_replies: int) -> dict[str, Any]:
+        model, engine = self.model, self.engine
+        metrics = pass_metrics(model, *self._measure(self.valid, num_replies))
+        metrics |= model.split_scores(self.valid) | baselines(model, self.valid, num_replies)
+        if task := self.job.task:
+            ranks = engine.rank, engine.ranks, engine.gather
+            with self.compute.autocast():
+                metrics |= validate_task(model, self._task_corpus, num_replies, task, *ranks)
+        return metrics
+
+    def sample_loss(self) -> float:
+        """The objective without dropout, on the same few training replies at every call."""
+        num_replies = min(_SAMPLE_REPLIES, self.job.settings.valid_examples or _SAMPLE_REPLIES)
+        return float(self.model.objective(*self._measure(self.sampler.split, num_replies)))
+
+    def _measure(self, split: Split, num_replies: int) -> Totals:
+        model, rank, ranks = self.model.eval(), self.engine.rank, self.engine.ranks
+        batches = held_out_batches(model, split, num_replies, self.compute, rank, ranks)
+        return self.engine.measure(list(batches))
+
+    def _flops(self, batch: MicroBatch) -> int:
+        """Exact for the main backbone, and scaled by their tokens for any others."""
+        predicted = sum(batch.pack.output_counts.get(name, 0) for name in ("reply", "state"))
+        flops = self.model.stack.flops(batch.pack, predicted)
+        return flops * batch.counts["tokens"] // len(batch.pack.tokens)
+
+    @functools.cached_property
+    def _task_corpus(self) -> TaskCorpus:
+        return TaskCorpus.stored(self.job.shards[0])
+
+    @functools.cached_property
+    def _token_counts(self) -> Ints:
+        """In a sample of the training dialogs. Markers count as tokens of middling frequency."""
+        train, size = self.sampler.split, self.job.spec.config.vocab_size
+        # A task's turns hold its states, which hidden labels must not give away.
+        among = train.among & (train.labeled_replies > 0) if self.job.task else train.among
+        counts = np.bincount(train.shards.token_sample(among, _COUNTED_DIALOGS), minlength=size)
+        assert self.model.tokenizer
+        markers = slice(self.model.tokenizer.get_vocab_size(with_added_tokens=False), None)
+        total = counts.sum()
+        counts[markers] = np.maximum(counts[markers], total // 1000 + 1)
+        counts[self.model.layout.eos] += total // 20 + 1
+        return counts
+
+    def _vocabulary_sampler(self, device: torch.device) -> VocabularySampler | None:
+        spec, is_sampled = self.job.spec, self.job.settings.softmax == "sampled"
+        if is_sampled and not spec.outputs and VocabularySampler.pays(spec.config.vocab_size):
+            return VocabularySampler(self._token_counts, device)
+        return None
+
+    def _use_device(self) -> None:
+        if self.compute.device.type == "cuda":  # Or pinning memory would open a context on GPU 0.
+            torch.cuda.set_device(self.compute.device)
+
+
+def _should_compile(job: Job, device: torch.device) -> bool:
+    if job.settings.compile is not None:
+        return job.settings.compile
+    return device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and job.settings.zero < 3

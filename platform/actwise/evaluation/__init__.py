@@ -1,0 +1,1 @@
+"""Metrics, and the passes over held-out dialogs that measure them."""

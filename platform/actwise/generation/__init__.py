@@ -1,0 +1,1 @@
+"""Decoding: its settings, the KV cache, sampling and beam search."""

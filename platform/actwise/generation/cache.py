@@ -1,0 +1,197 @@
+"""The KV cache of sequences that grow a token at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from actwise.batches.packing import Pack, TokenSequence, length, pack
+from actwise.generation.prefixes import PrefixCache
+from actwise.model.backbone import Attention, Backbone, Memory
+from actwise.model.cross_attention import with_zero_row
+from actwise.model.devices import padding_multiple, product_dtype, to_device
+
+
+class LayerCache:
+    """One attention's keys and values, padded, with room for more."""
+
+    def __init__(self, keys_values: Tensor, rows: Tensor, bias: Tensor, heads: int) -> None:
+        """`rows` [sequences, keys] picks from `keys_values`. `bias` [sequences, 1 or heads, 1,
+        keys + room] hides the padding."""
+        self.bias, (count, self.used) = bias.to(keys_values.dtype), rows.shape
+        size = keys_values.shape[1] // 2 // heads
+        self.kept = keys_values.new_empty(2, count, heads, bias.shape[-1], size)
+        picked = keys_values.index_select(0, rows.flatten()).view(count, self.used, 2, heads, size)
+        self.kept[..., : self.used, :] = picked.permute(2, 0, 3, 1, 4)
+
+    def __call__(self, queries: Tensor, keys_values: Tensor | None = None) -> Tensor:
+        _, count, heads, _, size = self.kept.shape
+        if keys_values is not None:
+            self.kept[..., self.used, :] = keys_values.view(count, 2, heads, size).transpose(0, 1)
+            self.used += 1
+        keys, values = self.kept[..., : self.used, :]
+        return F.scaled_dot_product_attention(
+            queries.view(count, heads, 1, size), keys, values, self.bias[..., : self.used]
+        ).reshape(count, -1)
+
+    def keep(self, rows: Tensor) -> None:
+        used = self.kept[..., : self.used, :]
+        self.kept = used.new_empty(2, len(rows), *self.kept.shape[2:])
+        self.kept[..., : self.used, :] = used.index_select(1, rows)
+        self.bias = self.bias[rows]
+
+
+def padded_indices(
+    lengths: Sequence[int], device: torch.device, at_least: int = 0
+) -> tuple[Tensor, Tensor]:
+    """For consecutive runs of rows: [runs, longest] of their rows, and of which are real."""
+    sizes = torch.tensor(lengths, device=device)[:, None]
+    across = torch.arange(max(at_least, *lengths), device=device)
+    return sizes.cumsum(0) - sizes + across.minimum(sizes - 1), across < sizes
+
+
+def additive_mask(seen: Tensor, max_new_tokens: int = 0) -> Tensor:
+    return F.pad(torch.where(seen, 0.0, -math.inf), (0, max_new_tokens))[:, None, None]
+
+
+class DecodingState:
+    """Sequences that end in a causal segment, which goes on for up to `max_new_tokens` tokens."""
+
+    def __init__(
+        self,
+        stack: Backbone,
+        sequences: Sequence[TokenSequence],
+        max_new_tokens: int,
+        added: Callable[[Pack[Tensor]], Tensor | None] = lambda pack: None,
+        memories: Sequence[Memory] = (),
+        prefixes: PrefixCache | None = None,
+    ) -> None:
+        self.memories = memories
+        self.stack, device = stack, stack.slot.device
+        self.head = stack.head().to(product_dtype(stack.slot))  # Else autocast copies it each step.
+        self.head_bias = stack.head_bias()
+        sequences = list(map(_with_last_output, sequences))
+        known = [prefixes.known(sequence) if prefixes else [] for sequence in sequences]
+        if prefixes:
+            sequences = [
+                _with_new_outputs(sequence, len(some)) for sequence, some in zip(sequences, known)
+            ]
+        packed = to_device(pack(sequences, ["new", "last"], padding_multiple(device)), device)
+        last, vectors = packed.output_indices[-len(sequences) :], added(packed)
+        self.inputs = [column[last] for column in (packed.positions, packed.roles, packed.turns)]
+        self.added = None if vectors is None else vectors[last]
+
+        rows, real = padded_indices([length(sequence) for sequence in sequences], device)
+        sights = [(p[-1].prefix_length, length(p[:-1]) - p[-1].lookback) for p in sequences]
+        prefix, own = torch.tensor(sights, device=device).T[..., None]
+        across = torch.arange(rows.shape[1], device=device)
+        bias = additive_mask(real & ((across < prefix) | (across >= own)), max_new_tokens)
+        if (table := stack.bias_by_turn()) is not None:
+            ages = F.pad(packed.turns[last, None] - packed.turns[rows], (0, max_new_tokens))
+            bias = bias + table[:, ages.clamp(min=0)].transpose(0, 1)[:, :, None]
+        self.layer_caches: list[LayerCache] = []
+        layers: list[Tensor] = []
+
+        def caching(attention: Attention) -> Attention:
+            def kept(queries: Tensor, keys_values: Tensor) -> Tensor:
+                if prefixes:
+                    earlier = [segment[len(layers)] for some in known for segment in some]
+                    keys_values = _with_earlier(keys_values, earlier, packed)
+                    layers.append(keys_values)
+                self.layer_caches.append(
+                    LayerCache(keys_values, rows, bias, stack.config.num_heads)
+                )
+                return attention(queries, keys_values)
+
+            return kept
+
+        if not prefixes:
+            attentions = [caching(attention) for attention in stack.attentions(packed, 0.0)]
+            self.states: Tensor = stack(packed, 0.0, vectors, attentions, memories)["last"]
+            return
+        inputs = (packed.tokens, packed.positions, packed.roles, packed.turns)
+        x = stack.embed(*inputs, vectors)[packed.output_indices]
+        attentions = [caching(stack.attention(packed, packed.last, 0.0))] * stack.config.num_layers
+        self.states = stack.run_layers(x, attentions, None, 0.0)[-len(sequences) :]
+        prefixes.keep(sequences, layers)
+
+    def logits(self) -> Tensor:
+        return torch.addmm(self.head_bias, self.states, self.head.T)
+
+    def feed(self, tokens: Tensor) -> None:
+        positions, roles, turns = self.inputs
+        x = self.stack.embed(tokens, positions.add_(1), roles, turns, self.added)
+        self.states = self.stack.run_layers(x, self.layer_caches, None, 0.0, self.memories)
+
+    def keep(self, rows: Tensor) -> None:
+        self.inputs = [column[rows] for column in self.inputs]
+        self.added = None if self.added is None else self.added[rows]
+        for layer_cache in self.layer_caches:
+            layer_cache.keep(rows)
+        for memory in self.memories:
+            memory.keep(rows)
+
+
+class CachedMemory:
+    """For one query from each sequence. `newest`, once set, is appended before each attention."""
+
+    def __init__(
+        self, states: Sequence[Tensor], keys: Sequence[int], heads: int, max_new_tokens: int = 0
+    ) -> None:
+        self.states, self.heads = states, heads
+        rows, real = padded_indices(list(keys), states[0].device, at_least=1)
+        self.present = real.any(1, keepdim=True).float()
+        real[:, 0] = True
+        self.rows, self.bias = (rows + 1) * self.present.long(), additive_mask(real, max_new_tokens)
+        self.layer_caches: dict[int, LayerCache] = {}
+        self.newest: Tensor | None = None
+
+    def attention(self, layer: int, key_value: nn.Module, queries: Tensor) -> Tensor:
+        if layer not in self.layer_caches:
+            keys_values = key_value(with_zero_row(self.states[layer]))
+            self.layer_caches[layer] = LayerCache(keys_values, self.rows, self.bias, self.heads)
+        return self.layer_caches[layer](
+            queries, None if self.newest is None else key_value(self.newest)
+        )
+
+    def keep(self, rows: Tensor) -> None:
+        self.present = self.present[rows]
+        for layer_cache in self.layer_caches.values():
+            layer_cache.keep(rows)
+
+
+def _with_new_outputs(sequence: TokenSequence, known: int) -> TokenSequence:
+    """The sequence with every segment an output that is not among the first, `known` ones."""
+    return [
+        *sequence[:known],
+        *(s._replace(output="new") for s in sequence[known:-1]),
+        sequence[-1],
+    ]
+
+
+def _with_earlier(new: Tensor, earlier: list[Tensor], packed: Pack[Tensor]) -> Tensor:
+    """The keys and values of all tokens, from those of the output tokens and of the others."""
+    whole = new.new_empty(len(packed.tokens), new.shape[1]).index_copy_(
+        0, packed.output_indices, new
+    )
+    is_earlier = torch.ones_like(packed.tokens, dtype=torch.bool)
+    whole[is_earlier.index_fill_(0, packed.output_indices, False)] = torch.cat([new[:0], *earlier])
+    return whole
+
+
+def _with_last_output(sequence: TokenSequence) -> TokenSequence:
+    """The sequence with its last token as its only output."""
+    *earlier, end = (segment._replace(output=None) for segment in sequence)
+    before = len(end.tokens) - 1
+    last = end._replace(
+        tokens=np.asarray(end.tokens[before:]),
+        first_position=end.first_position + before,
+        lookback=end.lookback + before,
+        output="last",
+    )
+    return [*earlier, end._replace(tokens=end.tokens[:before]), last]

@@ -1,0 +1,29 @@
+"""The settings of a run's workers."""
+
+from __future__ import annotations
+
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from actwise.settings import Settings
+
+
+class LaunchSettings(Settings):
+    title = "workers"
+    dry_run: bool = False
+    """Check the settings and data, time a few steps, and print the memory and hours needed."""
+    workers: PositiveInt | None = None
+    """Training processes. Default: one for each GPU of the cluster, or one on its CPUs."""
+    min_workers: PositiveInt | None = None
+    """Go on with as few as this when nodes are lost, and grow back when they return."""
+    restarts: Annotated[int, Field(ge=0)] = 4
+    """Give up after so many restarts in a row that reach no new checkpoint."""
+    timeout_minutes: PositiveFloat = 10.0
+    """Restart the workers when one makes no progress for this long."""
+
+    @model_validator(mode="after")
+    def _has_room_to_shrink(self) -> Self:
+        if self.min_workers and self.min_workers > (self.workers or 0):
+            raise ValueError("--min_workers needs --workers, at least as large.")
+        return self

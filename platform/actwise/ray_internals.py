@@ -1,0 +1,104 @@
+"""Every use of a private API of Ray. Ray is pinned to a minor version, and tests cover each."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ray._private import node, ray_constants, services, state, utils
+
+
+@contextlib.contextmanager
+def environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name) if value is None else os.environ.update({name: value})
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def on_loopback() -> contextlib.AbstractContextManager[None]:
+    """Or Ray would put the machine's outward address in the place of 127.0.0.1."""
+    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+@contextlib.contextmanager
+def without_cloud_services() -> Iterator[None]:
+    """For a private cluster. Without a dashboard, the API server's only work is to ask the cloud
+    metadata addresses where it is, and Ray has no switch for that. The autoscaler has nothing to
+    scale, and takes a second to start and to stop."""
+    with (
+        _replaced(node.Node, "start_api_server", lambda *_, **__: None),
+        _replaced(node.Node, "start_monitor", lambda *_, **__: None),
+    ):
+        yield
+
+
+def running_cluster() -> str | None:
+    """`ray start` leaves its address behind when it is killed, so look for its processes too."""
+    if not (left := services.find_bootstrap_address(None)):
+        return None
+    port = left[left.rfind(":") :]
+    return next((found for found in services.find_gcs_addresses() if found.endswith(port)), None)
+
+
+def autoscaler_limits() -> Mapping[str, float]:
+    """The most of each resource that the cluster may grow to. It has no public reader."""
+    return state.state.get_max_resources_from_cluster_config() or {}
+
+
+def trainer_class() -> Any:
+    """Ray Train's trainer, without its cleaner of placement groups where that cannot work: it
+    needs the dashboard."""
+    from ray.train.v2._internal.callbacks import placement_group_callback
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    cleaner = placement_group_callback.PlacementGroupCleanerCallback
+
+    class Trainer(DataParallelTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            has_dashboard = services.get_webui_url_from_internal_kv()
+            callbacks = super()._create_default_callbacks()
+            return [each for each in callbacks if has_dashboard or not isinstance(each, cleaner)]
+
+    return Trainer
+
+
+def start_local_head(start: Callable[[], None], home: str) -> None:
+    """Runs `ray start` on loopback, and so that it asks nothing of the outside."""
+    from ray._private.authentication import authentication_token_setup
+
+    start_api_server, write_ray_address = services.start_api_server, utils.write_ray_address
+
+    def start_quiet_api_server(*arguments: Any, **options: Any) -> Any:
+        """It asks the metadata addresses unless its home folder has a bootstrap file."""
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
+        with environment(HOME=home, RAY_AUTH_TOKEN_PATH=token):
+            return start_api_server(*arguments, **options)
+
+    def write_address(address: str, *others: Any) -> None:
+        """Clients would put the machine's outward address in the place of a plain 127.0.0.1."""
+        write_ray_address(address.replace("127.0.0.1:", "[::ffff:127.0.0.1]:"), *others)
+
+    authentication_token_setup.ensure_token_if_auth_enabled()  # For `ray job submit` to find.
+    with (
+        _replaced(services, "start_api_server", start_quiet_api_server),
+        _replaced(utils, "write_ray_address", write_address),
+    ):
+        start()

@@ -1,0 +1,1 @@
+"""GALAXY, the default pre-training."""

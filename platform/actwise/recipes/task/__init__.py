@@ -1,0 +1,1 @@
+"""Fine-tuning for a task, with and without unlabelled dialogs."""

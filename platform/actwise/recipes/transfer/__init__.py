@@ -1,0 +1,1 @@
+"""Single- and multi-input transfer."""

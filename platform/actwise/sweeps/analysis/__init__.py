@@ -1,0 +1,1 @@
+"""What a sweep's trials show, in words and in a report."""

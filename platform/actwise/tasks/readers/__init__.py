@@ -1,1 +1,0 @@
-"""One module for each task: its files become dialogs and a domain."""

@@ -1,1 +1,0 @@
-"""The published ways to score a task-oriented system."""

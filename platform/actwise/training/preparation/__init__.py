@@ -1,0 +1,1 @@
+"""From a user's settings to a job for the engine."""
