@@ -16,23 +16,23 @@ sequences = st.lists(segments, max_size=4).map(
 
 
 @given(st.lists(sequences, min_size=1, max_size=6), st.sampled_from([1, 16, 64]))
-def test_every_query_has_one_place_and_sees_only_its_own_passage(sequences, granule):
+def test_every_query_has_one_place_and_sees_only_its_own_sequence(sequences, granule):
     packed = pack(sequences, ["a", "b"], granule)
     owner = np.repeat(np.arange(len(sequences)), [length(sequence) for sequence in sequences])
     assert len(packed.tokens) == len(owner)
     for plan, rows in ((packed.inner, np.arange(len(owner))), (packed.last, packed.output_indices)):
-        assert plan.queries[plan.places].tolist() == list(range(len(rows)))
+        assert plan.queries[plan.padded_indices].tolist() == list(range(len(rows)))
         assert len({block.keys for block in plan.blocks}) == len(plan.blocks)
         query = key = 0
         for count, queries, keys, bands in plan.blocks:
             assert [q for rows, _ in bands for q in range(queries)[rows]] == [*range(queries)]
             assert keys % granule == 0
             for _ in range(count):
-                reach = plan.sight[[0, 2], query : query + queries].max()
+                reach = plan.ranges[[0, 2], query : query + queries].max()
                 seen = plan.keys[key : key + keys][:reach]
                 assert len(set(seen)) == reach
                 for band, needed in bands:
-                    assert plan.sight[[0, 2], query : query + queries][:, band].max() <= needed
+                    assert plan.ranges[[0, 2], query : query + queries][:, band].max() <= needed
                 assert len({*owner[seen], *owner[rows[plan.queries[query : query + queries]]]}) == 1
                 query, key = query + queries, key + keys
 

@@ -22,7 +22,7 @@ from actwise.corpus.acts import Taxonomy
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import recognise
-from actwise.corpus.records import Piece
+from actwise.corpus.records import Partition
 from actwise.corpus.text.roles import Role, usual_role
 from actwise.labeling.config import LabelConfig, SuggestConfig
 from actwise.labeling.label import label
@@ -39,7 +39,7 @@ def read(source):
     taxonomy, options, dialogs = Taxonomy.load(), ReadOptions(), []
     with files.opened([source]) as found:
         for input in filter(None, (recognise(file, options) for file in found)):
-            for dialog in Piece(input).dialogs(options, ReadLog()):
+            for dialog in Partition(input).dialogs(options, ReadLog()):
                 mapping = dialog.mapping or input.format.mapping
                 dialogs.append([message(said, taxonomy, mapping) for said in dialog.messages])
     return dialogs

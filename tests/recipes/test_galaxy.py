@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from actwise.batches.layouts import Example
 from actwise.model.compute import Compute
 from actwise.recipes.collator import Collator
-from actwise.recipes.galaxy.recipe import Targets, divergence, gate
+from actwise.recipes.galaxy.recipe import GalaxyTargets, divergence, gate
 from tests import plain, toys
 
 each_layout = pytest.mark.parametrize("layout", ["turn", "dialog"])
@@ -112,7 +112,7 @@ def test_two_different_views_give_the_plain_act_and_kl_losses_and_gradients():
     acts[0, 3] = acts[1, 4] = acts[1, 7] = 1
     none, no_labels = torch.zeros(0, 32), torch.zeros(0, dtype=torch.long)
     states = dict.fromkeys(model.output_names, none) | {"act": first, "act_again": second}
-    sums = model.sums(states, Targets(no_labels, acts, torch.zeros_like(acts), no_labels))
+    sums = model.sums(states, GalaxyTargets(no_labels, acts, torch.zeros_like(acts), no_labels))
 
     z1, z2 = model.act_head(first), model.act_head(second)
     p, q = z1.softmax(-1), z2.softmax(-1)

@@ -12,7 +12,7 @@ from actwise.generation.settings import Decoding
 from actwise.model.compute import Compute
 from actwise.recipes.base import random_keys, split_replies
 from actwise.recipes.collator import Collator
-from actwise.recipes.registry import settings_class
+from actwise.recipes.registry import recipe_class
 from actwise.recipes.step import Step
 from actwise.recipes.task.jsa import acceptance
 from actwise.shards.reading import Shards
@@ -35,9 +35,7 @@ def untrained(job, recipe="jsa", proposals="sampled", outputs=None):
     options = job.spec.options | {"proposals": proposals}
     spec = dataclasses.replace(job.spec, options=options, outputs=outputs or job.spec.outputs)
     torch.manual_seed(0)
-    model = settings_class(recipe).load()(
-        spec, None, read_tokenizer(job.shards[0] / "tokenizer.json")
-    )
+    model = recipe_class(recipe)(spec, None, read_tokenizer(job.shards[0] / "tokenizer.json"))
     model.most_state_tokens, model.most_act_tokens = 3, 2
     with torch.no_grad():
         for weight in model.parameters():

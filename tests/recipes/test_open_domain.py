@@ -22,6 +22,7 @@ from actwise.recipes.knowledge import pointer
 from actwise.recipes.knowledge.recipe import Choice, pseudo_ground_truth
 from actwise.recipes.registry import make_settings, recipe_class
 from actwise.recipes.step import Method, Step
+from actwise.recipes.transfer.common import Guesses
 from actwise.shards.turn import ASSISTANT, USER, Turn
 
 WORDS = ["?", "<", ">", '"', ".", *(f"w{number}" for number in range(5, 40))]
@@ -229,10 +230,11 @@ def test_multi_input_keeps_its_contexts_apart_and_ignores_its_neighbours():
 
 def test_risk_moves_the_beam_towards_the_reply():
     model, examples = built("single-input", {"risk": 1}), [said([5], [7, 8])]
-    guessed = [examples[0]._replace(found={1: [[9, 10], [7, 8], [7]]})]
+    guessed = [examples[0]._replace(found=Guesses([[9, 10], [7, 8], [7]]))]
     fit(model, guessed, 20, only="risk")
     assert (
-        model.fit([with_reply(examples[0], guess) for guess in guessed[0].found[1]]).argmax() == 1
+        model.fit([with_reply(examples[0], guess) for guess in guessed[0].found.beams]).argmax()
+        == 1
     )
 
 

@@ -12,6 +12,7 @@ import actwise
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler
 from actwise.model.compute import Compute
+from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.tagging import StoredTagger
 from actwise.shards.turn import ASSISTANT, USER, Turn
 from actwise.tagging.report import report
@@ -94,7 +95,9 @@ def test_a_tag_trains_as_the_same_label_would():
     labeled = [turn._replace(acts=turn.acts or turn.tags, tags=()) for turn in tagged]
 
     def losses(some):
-        (batch,) = model.micro_batches([Example(some, list(range(1, 12, 2)), {})], Compute())
+        (batch,) = Collator(model, Compute()).micro_batches(
+            [Example(some, list(range(1, 12, 2)), {})]
+        )
         sums = model(batch)
         return [sums[name] / batch.counts[name] for name in ("act", "tag")]
 

@@ -84,7 +84,7 @@ class Stack(Backbone):
         if spec.layout == "dialog":
             # Replies share their history here, so a turn's age cannot be an input embedding.
             slopes = 2.0 ** -torch.linspace(0, 4, config.num_heads)
-            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).log1p() * 2
+            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).to(slopes).log1p() * 2
             self.turn_bias = nn.Parameter(bias / TURN_BIAS_SCALE)
         self.norm = nn.LayerNorm(hidden, config.norm_eps)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_layers))

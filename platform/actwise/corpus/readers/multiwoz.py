@@ -27,7 +27,7 @@ class Utterance(NamedTuple):
 def utterances(record: Any, labels: Any) -> Iterator[Utterance]:
     """`labels` are the dialog's entry in the file of acts."""
     for turn in record.get("turns", ()):  # Version 2.2, whose states are on the user's turns.
-        label = labels.get(turn["turn_id"], {})
+        label = labels.get(turn.get("turn_id"), {})
         state = state_of(
             (frame["service"], slot, values[0])
             for frame in turn["frames"]
