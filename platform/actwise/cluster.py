@@ -1,7 +1,5 @@
 """Joins the Ray cluster, or starts a private one on loopback for the length of a job."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

@@ -1,7 +1,5 @@
 """Dataclass fields that are also command-line flags. Declaring them needs no pydantic."""
 
-from __future__ import annotations
-
 import dataclasses
 import typing
 from collections.abc import Mapping

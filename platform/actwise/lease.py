@@ -1,7 +1,5 @@
 """One job at a time writes a folder. Object stores have no locks, so this is a renewed file."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

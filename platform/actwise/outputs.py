@@ -1,7 +1,5 @@
 """The one rule for every --out: only what actwise wrote is ever replaced, and never an input."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable, Iterator

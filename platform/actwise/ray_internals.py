@@ -1,7 +1,5 @@
 """Every use of a private API of Ray. Ray is pinned to a minor version, and tests cover each."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping

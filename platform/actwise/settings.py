@@ -1,7 +1,5 @@
 """The base of every job's typed settings. Flags and YAML keys are the fields' dotted names."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path

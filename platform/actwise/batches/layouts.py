@@ -5,8 +5,6 @@ In the dialog layout a turn sees only itself and earlier ones, so one pass serve
 The flat layout is GPT-2's: one text, read left to right.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Packs sequences into one flat list of tokens, with their attention masks as index ranges."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar

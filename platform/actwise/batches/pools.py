@@ -1,7 +1,5 @@
 """The examples of a split, counted by dialog: nothing here takes memory for each example."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple

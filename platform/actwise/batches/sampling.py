@@ -1,7 +1,5 @@
 """(seed, step) → examples. Every worker derives the same global batch and reads only its share."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Iterator, Sequence

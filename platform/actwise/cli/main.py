@@ -1,7 +1,5 @@
 """Turns the command line into a command's settings, runs it, and reports how it ended."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import io

@@ -1,7 +1,5 @@
 """A calm screen: messages and one progress bar, with the libraries' chatter sent to a log."""
 
-from __future__ import annotations
-
 import os
 import sys
 import tempfile

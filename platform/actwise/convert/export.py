@@ -1,7 +1,5 @@
 """Writes a model as a Transformers folder."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Turns a checkpoint of GALAXY's released code into a model folder."""
 
-from __future__ import annotations
-
 import io
 import pickle
 import re

@@ -3,8 +3,6 @@
 An export holds a copy of this file, and of each one that it imports.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 from pathlib import Path

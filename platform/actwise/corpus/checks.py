@@ -1,7 +1,5 @@
 """The checks that can be made only once every file has been read."""
 
-from __future__ import annotations
-
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import check_sides

@@ -1,7 +1,5 @@
 """What readers produce, and how they report a record that they cannot read."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

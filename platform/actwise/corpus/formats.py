@@ -1,7 +1,5 @@
 """The register of formats, and what a reader is told about the record in its hands."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Callable, Sequence

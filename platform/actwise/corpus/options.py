@@ -1,7 +1,5 @@
 """The settings that decide how files become dialogs."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from typing import Self

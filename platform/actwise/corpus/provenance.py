@@ -1,7 +1,5 @@
 """The keys that `label` adds to a message, and how its labels are told from a person's."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any

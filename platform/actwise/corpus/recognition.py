@@ -1,7 +1,5 @@
 """Tells from a file's first bytes how it is laid out and which format it holds."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import re

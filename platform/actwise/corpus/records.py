@@ -1,7 +1,5 @@
 """Cuts files of records into partitions, and reads a partition's records into dialogs."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import re

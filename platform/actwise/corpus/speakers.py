@@ -1,7 +1,5 @@
 """Tells from their names which speakers are the assistant, the user, peers, or not speech."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Dialog states, and the frames that pre-training learns from: a state, a plan and a template."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

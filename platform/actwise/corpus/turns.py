@@ -1,7 +1,5 @@
 """From messages to turns: what is speech, and which turns are replies to learn."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

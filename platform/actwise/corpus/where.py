@@ -1,7 +1,5 @@
 """--where: keeps the rows, records or messages whose fields have the given values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

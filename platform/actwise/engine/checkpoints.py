@@ -3,8 +3,6 @@
 A checkpoint exists once its record does. That is written last, and holds the files' checksums.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,7 +1,5 @@
 """A dry run: a few real steps, and what the whole run would take at that pace."""
 
-from __future__ import annotations
-
 import math
 import statistics
 import time

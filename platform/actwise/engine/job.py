@@ -1,7 +1,5 @@
 """What the driver hands to every rank, and the line that ranks have back to it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

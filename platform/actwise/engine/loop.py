@@ -1,7 +1,5 @@
 """The training loop: step, validate, log, save. It needs a process group, but not Ray."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

@@ -1,7 +1,5 @@
 """The process group that DeepSpeed works in."""
 
-from __future__ import annotations
-
 import datetime
 import ipaddress
 import os

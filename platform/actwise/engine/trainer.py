@@ -1,7 +1,5 @@
 """One rank's model and data. `Trainer.step` is the whole of a training step."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The model under DeepSpeed: one update, and its state free of the stage and worker count."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """C.Score: an inference model judges each reply against each fact of its persona."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

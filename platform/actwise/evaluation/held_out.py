@@ -1,7 +1,5 @@
 """Held-out metrics. Validation during a run and `evaluate` after it share this pass."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The held-out metrics that reports show, and which way is better."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

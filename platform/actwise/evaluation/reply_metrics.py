@@ -1,6 +1,4 @@
-"""Figures of open-domain replies against one reference each."""
-
-from __future__ import annotations
+"""Metrics of open-domain replies against one reference each."""
 
 import math
 import statistics

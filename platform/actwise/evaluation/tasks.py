@@ -1,7 +1,5 @@
 """A task model's rollouts and their scores, during a run and after it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

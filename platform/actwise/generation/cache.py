@@ -1,7 +1,5 @@
 """The KV cache of sequences that grow a token at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Keeps the keys and values of prompts, so that a longer prompt computes only what it adds."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Greedy, sampled or beam search, for many sequences at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A trained model in use: chat messages in; replies, acts and rankings out."""
 
-from __future__ import annotations
-
 import itertools
 import zlib
 from collections.abc import Mapping, Sequence

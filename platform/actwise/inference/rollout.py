@@ -1,7 +1,5 @@
 """A task model goes through whole dialogs, many at a time."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Sequence

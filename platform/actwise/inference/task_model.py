@@ -1,7 +1,5 @@
 """A task model in use: its messages also carry the state and what the look-up found."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Chooses the dialogs whose labels would teach a tagger most."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The settings of `label` and `suggest`."""
 
-from __future__ import annotations
-
 from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator

@@ -1,7 +1,5 @@
 """Finds the labels of people that a tagger, without having seen them, is surest are wrong."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The job of `actwise label`: the input again, with labels wherever no person has given any."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from typing import Any
 

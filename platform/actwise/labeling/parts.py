@@ -1,7 +1,5 @@
 """The first stage: partitions of the input become parts, with a row for each spoken message."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

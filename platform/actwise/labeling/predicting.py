@@ -1,7 +1,5 @@
 """The second stage: a part's messages get their labels, which are stored in the input's order."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

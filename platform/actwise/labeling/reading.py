@@ -1,7 +1,5 @@
 """Reads the sources into parts, and draws samples of their dialogs that fit in memory."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

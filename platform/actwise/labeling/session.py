@@ -1,7 +1,5 @@
 """What `label` and `suggest` both do first: read the dialogs, and load or fit a tagger."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator

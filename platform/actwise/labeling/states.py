@@ -1,7 +1,5 @@
 """A task model's states for the dialogs of a part that have none from a person."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator

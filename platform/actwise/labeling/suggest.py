@@ -1,7 +1,5 @@
 """The job of `actwise suggest`: the dialogs that a person should label next."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

@@ -1,8 +1,6 @@
 """What the driver and the workers tell each other. It lives with the driver, not on disk,
 so it still works when the disk is full and it ends when the driver does."""
 
-from __future__ import annotations
-
 
 class Coordinator:
     def __init__(self, most_restarts: int) -> None:

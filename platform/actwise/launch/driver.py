@@ -1,7 +1,5 @@
 """Runs a job on Ray Train, and relays its progress, messages and stop signals."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Runs a model's share of some work in this process, or on each of a cluster's devices."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

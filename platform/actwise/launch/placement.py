@@ -1,7 +1,5 @@
 """Fits the workers to the cluster, and checks every node before any of them trains."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import ray

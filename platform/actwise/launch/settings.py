@@ -1,7 +1,5 @@
 """The settings of a run's workers."""
 
-from __future__ import annotations
-
 from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator

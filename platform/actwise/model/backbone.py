@@ -1,7 +1,5 @@
 """The interface between recipes and architectures: a transformer over packed tokens."""
 
-from __future__ import annotations
-
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence

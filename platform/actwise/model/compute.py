@@ -1,7 +1,5 @@
 """How a step is carried out on a device: its precision, and the size of its micro-batches."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import torch
@@ -35,7 +33,7 @@ def choose_compute(
     precision, config = precision or best_precision(device), model.get_submodule("stack").config
     assert isinstance(config, BackboneConfig)
     if micro_tokens is None and device.type == "cuda":
-        # The card's size, not what is free on it, so that a resumed run cuts its batches alike.
+        # The GPU's size, not what is free on it, so that a resumed run cuts its batches alike.
         size = torch.cuda.get_device_properties(device).total_memory
         parameters = sum(weight.numel() for weight in model.parameters())
         micro_tokens = gpu_tokens(config, parameters, size, precision)
@@ -47,11 +45,11 @@ def cpu_tokens(config: BackboneConfig) -> int:
     return max(1024, (1 << 20) // config.hidden_size)
 
 
-def gpu_tokens(config: BackboneConfig, parameters: int, card_bytes: int, precision: str) -> int:
-    """An estimate that leaves a quarter of the card for fragmentation and communication."""
+def gpu_tokens(config: BackboneConfig, parameters: int, gpu_bytes: int, precision: str) -> int:
+    """An estimate that leaves a quarter of the GPU for fragmentation and communication."""
     state = 24 * parameters  # Weights, gradients, two moments, and ZeRO's and autocast's copies.
     logits = 12 * GPU_ROWS * config.vocab_size
     activations = config.num_layers * (44 * config.hidden_size + 8 * config.intermediate_size)
     attention_bias = 12 * config.num_heads * 768
     row = activations * (1 if precision == "bf16" else 2) + attention_bias
-    return max(1024, min(_MOST_GPU_TOKENS, int(0.75 * card_bytes - state - logits) // row))
+    return max(1024, min(_MOST_GPU_TOKENS, int(0.75 * gpu_bytes - state - logits) // row))

@@ -1,7 +1,5 @@
 """A part of a model that is fitted once, and then only stored and read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The tied vocabulary head, with the logits of only a few rows in memory at a time."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The native backbone: BERT and GPT-2, with a last layer that computes only the output tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 import torch

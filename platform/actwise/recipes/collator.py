@@ -1,7 +1,5 @@
 """Turns examples into micro-batches. It can run in another process than the model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

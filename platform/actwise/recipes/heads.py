@@ -1,7 +1,5 @@
 """The heads that several recipes share: for acts, and for selecting the true reply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

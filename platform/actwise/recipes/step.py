@@ -1,7 +1,5 @@
 """What the trainer and a recipe hand each other."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic

@@ -1,7 +1,5 @@
 """Refuses text that the tokenizer cannot spell, on which a model would learn to write [UNK]."""
 
-from __future__ import annotations
-
 from tokenizers import Tokenizer
 
 from actwise.errors import UserError

@@ -1,7 +1,5 @@
 """Ingest's settings. Every command that takes a source takes these too."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """Random access to the dialogs of one or more shard sets, through memory maps."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What a shard set holds, from its manifest."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from actwise.errors import UserError

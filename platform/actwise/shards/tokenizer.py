@@ -1,7 +1,5 @@
 """Loads the tokenizer of a model, without the seconds that importing Transformers takes."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

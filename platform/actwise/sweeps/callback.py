@@ -1,7 +1,5 @@
 """Follows a sweep's trials from the driver, and keeps each one's child run in MLflow."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import time

@@ -1,7 +1,5 @@
 """What a finished sweep leaves behind, in its folder and in its parent run in MLflow."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import Any

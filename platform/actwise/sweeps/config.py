@@ -1,7 +1,5 @@
 """The settings of a sweep."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -50,7 +48,8 @@ class SweepConfig(FinetuneConfig):
     @classmethod
     def _defaults_of_its_kind(cls, given: dict[str, Any]) -> dict[str, Any]:
         recipe = given.get("recipe") or cls.default_recipe(given)
-        if recipe != "galaxy" and "grid" not in given:
+        flags = cls.flags_of_recipe(given)
+        if "loss.kl" not in flags and "grid" not in given:
             raise UserError("Say what to vary, such as --grid lr=1e-4,3e-4.")
         if "trials" in given and given.get("search", "grid") == "grid":
             raise UserError(
@@ -58,7 +57,7 @@ class SweepConfig(FinetuneConfig):
                 "Leave it out, or add --search random or optuna."
             )
         if given.get("without_logs") and (
-            recipe != "galaxy" or given.get("search", "grid") != "grid"
+            "loss.tag" not in flags or given.get("search", "grid") != "grid"
         ):
             raise UserError("--without_logs is for a grid search of --recipe galaxy.")
         return {"recipe": recipe} | given

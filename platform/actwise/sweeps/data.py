@@ -1,7 +1,5 @@
 """Ingests a sweep's data before any trial starts: running trials would starve Ray Data of CPUs."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

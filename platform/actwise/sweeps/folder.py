@@ -1,7 +1,5 @@
 """A sweep's folder, and the record of what it was started with."""
 
-from __future__ import annotations
-
 import uuid
 
 from actwise.engine.job import SCRATCH

@@ -1,7 +1,5 @@
 """A Tune searcher that asks Optuna for settings, and runs each with every seed."""
 
-from __future__ import annotations
-
 import math
 import random
 import statistics

@@ -1,7 +1,5 @@
 """The settings that a sweep tries, and the trial that each becomes."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

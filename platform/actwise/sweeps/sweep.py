@@ -1,7 +1,5 @@
 """The sweep job: ingest once, run the trials, and write the answer."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from typing import Any

@@ -1,7 +1,5 @@
 """One trial, inside a Tune worker. It is an ordinary run, so it resumes as any run does."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Hands a sweep's trials to Ray Tune."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Callable

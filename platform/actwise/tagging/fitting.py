@@ -9,8 +9,6 @@ Steps 2 and 3 are repeated without each quarter of the labelled dialogs. The pre
 quarters left out calibrate the probabilities, score the tagger, and show which labels are doubtful.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Ridge and logistic regression for all acts at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

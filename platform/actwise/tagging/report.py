@@ -1,7 +1,5 @@
 """How good a tagger is: F1 by speaker and by act, its confusions, and its calibration."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Utterances that play the same role have like neighbours. Canonical correlation b
 utterance's words and its neighbours' finds those roles.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 

@@ -1,7 +1,5 @@
 """The tagger's probabilities as users get them: the names of acts, and their scores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

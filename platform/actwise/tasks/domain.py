@@ -1,7 +1,5 @@
 """What a task model knows of its world: slots, acts, placeholders and entities."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import re

@@ -1,7 +1,5 @@
 """The files of a task's sources, archives unpacked."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import re

@@ -1,7 +1,5 @@
 """Match and SuccF1 (Lei et al. 2018), for CamRest, In-Car and users' own domains."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The settings that name a task and its data, and those that let gold labels into a score."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field

@@ -1,7 +1,5 @@
 """Predictions in the MultiWOZ leaderboard's format: dialog id → its system turns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A task's metrics for a system's turns, on a scale of 0 to 100."""
 
-from __future__ import annotations
-
 import dataclasses
 import statistics
 from collections.abc import Mapping, Sequence

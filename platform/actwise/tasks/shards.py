@@ -1,7 +1,5 @@
 """A task's dialogs as shards, so that the trainer reads them as it reads any others."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

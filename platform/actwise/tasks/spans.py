@@ -3,8 +3,6 @@
 Domains, slots, acts, placeholders and match counts are single tokens, which no text can spell.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,1 +1,1 @@
-"""The metrics file and its mirror in MLflow."""
+"""The metrics file and its copy in MLflow."""

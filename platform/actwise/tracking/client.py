@@ -18,7 +18,7 @@ LOCAL_STORE = Path("runs/mlflow.db")
 _NAME_VARIABLE, _ID_VARIABLE = "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    # The mirror does its own retrying. MLflow's would hold up the end of a job for minutes.
+    # The logger does its own retrying. MLflow's would hold up the end of a job for minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",

@@ -1,6 +1,4 @@
-"""A job's latest figures on Ray's Prometheus endpoint, as `ray_actwise_*{run=...}`."""
-
-from __future__ import annotations
+"""A job's latest metrics on Ray's Prometheus endpoint, as `ray_actwise_*{run=...}`."""
 
 import sys
 from typing import Any

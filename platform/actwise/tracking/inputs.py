@@ -1,7 +1,5 @@
 """Reads the dialogs from what MLflow passes to a model's `predict`, and checks them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal

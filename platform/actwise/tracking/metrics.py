@@ -1,7 +1,5 @@
 """`metrics.jsonl`: one line for each step. It is the record; MLflow only mirrors it."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

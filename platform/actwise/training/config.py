@@ -1,7 +1,5 @@
 """The settings of a run: those of each part, and the chosen recipe's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 

@@ -1,7 +1,5 @@
 """Scores a trained model, in the way that validation does."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from typing import Any

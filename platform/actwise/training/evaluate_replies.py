@@ -1,7 +1,5 @@
 """Has a model write replies to held-out dialogs, and scores them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -67,7 +65,7 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
 
 
 def _ranked_first(model: Recipe, examples: Sequence[Example], rank: int, ranks: int) -> list[bool]:
-    """Whether each true reply beats those of the following excerpts that differ from it."""
+    """Whether each true reply beats those of the following examples that differ from it."""
     true = [example.turns[example.replies[0]].tokens for example in examples]
     rows = [
         (examples[at], [true[(at + n) % len(true)] for n in range(_CANDIDATES)])

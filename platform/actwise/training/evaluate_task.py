@@ -1,6 +1,4 @@
-"""Conducts a task's held-out dialogs with a fine-tuned model, and scores them."""
-
-from __future__ import annotations
+"""Rolls a fine-tuned model out on a task's held-out dialogs, and scores it."""
 
 import sys
 from collections.abc import Sequence

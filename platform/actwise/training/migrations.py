@@ -1,7 +1,5 @@
 """What earlier releases stored differently, and how it is read today."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

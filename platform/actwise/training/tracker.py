@@ -1,7 +1,5 @@
 """A run's life in MLflow: its entry there, and the summary that ends it."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import subprocess
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Finds the settings that would do nothing in a run, so that they can be refused."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from actwise.errors import UserError

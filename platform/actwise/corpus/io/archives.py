@@ -1,7 +1,5 @@
 """Unpacks zip and tar files into the work folder, where they are read like any other folder."""
 
-from __future__ import annotations
-
 import functools
 import posixpath
 import tarfile

@@ -1,7 +1,5 @@
 """One input file: its name, its split, and its bytes as UTF-8 however it is compressed."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import io

@@ -1,7 +1,5 @@
 """Public corpora by name: downloaded from their publishers at a fixed commit, and cached."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """From what the user typed (file, folder, glob, URI or corpus name) to a list of files."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

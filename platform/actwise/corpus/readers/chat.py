@@ -1,7 +1,5 @@
 """The layouts that trainers of chat models share."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Dialogs that come with personas or knowledge, and pairs for natural language inference."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterable, Iterator

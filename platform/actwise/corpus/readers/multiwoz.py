@@ -1,7 +1,5 @@
 """MultiWOZ 2.0, 2.1 and 2.2, for pre-training and for the task alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """MultiWOZ's slots, and one spelling for the names and values that its versions give them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from actwise.corpus.text.spelling import DONT_CARE, State, clock_time, tidy

@@ -1,7 +1,5 @@
 """Chats between peers, and the formats that give a context and a reply on each line."""
 
-from __future__ import annotations
-
 import functools
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """Folds consecutive (context, reply) lines back into dialogs with exactly the same examples."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from actwise.corpus.dialog import Dialog, Message, Pair

@@ -1,7 +1,5 @@
 """Corpora of a user and an assistant, in their publishers' layouts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

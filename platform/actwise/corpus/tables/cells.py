@@ -1,7 +1,5 @@
 """Reads and checks the cells of one run of rows: speakers, ids, order and splits."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The usual names of a table's columns, and the columns that a header offers for each role."""
 
-from __future__ import annotations
-
 import csv
 import functools
 import re

@@ -3,8 +3,6 @@
 Arrow's is several times as fast, but lets an unclosed quote swallow rows and gives no line numbers.
 """
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

@@ -1,7 +1,5 @@
 """Recognises delimited files that have no header."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 

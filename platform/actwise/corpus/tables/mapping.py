@@ -1,7 +1,5 @@
 """Chooses the column for each role, from a table's names and its first rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Flattens JSON records into rows, and finds the lists of messages within them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Puts a table's rows into dialogs in the order spoken, and refuses an order that is a guess."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

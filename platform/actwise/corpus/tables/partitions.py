@@ -1,7 +1,5 @@
 """Brings each dialog's rows together, however far apart they are in a table of any size."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

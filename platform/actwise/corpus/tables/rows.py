@@ -1,7 +1,5 @@
 """Turns a table's rows into the columns that every table shares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads a table of any file type as runs of rows."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple

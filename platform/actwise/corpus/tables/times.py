@@ -1,7 +1,5 @@
 """Reads a column of turn numbers or times as numbers that sort as they do."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 

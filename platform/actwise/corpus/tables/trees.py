@@ -1,7 +1,5 @@
 """Reply trees, as on Reddit or Twitter: a dialog for each branch, and each reply learnt once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Excel workbooks: every sheet that has the header of a table of turns."""
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile

@@ -1,7 +1,5 @@
 """DialoGPT's filters. A reply that fails one stays as context, and is not learned."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

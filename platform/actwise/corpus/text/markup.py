@@ -1,7 +1,5 @@
 """Removes what a reader of the chat never saw: HTML tags, reasoning blocks and tool calls."""
 
-from __future__ import annotations
-
 import html
 import re
 

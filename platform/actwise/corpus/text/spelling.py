@@ -1,7 +1,5 @@
 """One spelling for a task's text and states, and the placeholders that stand for values in it."""
 
-from __future__ import annotations
-
 import functools
 import re
 import unicodedata

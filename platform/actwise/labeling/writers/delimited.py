@@ -1,7 +1,5 @@
 """CSV and TSV. Every character of the input stays: quotes, spacing, titles and line ends."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io

@@ -1,7 +1,5 @@
 """An input's labels in the order of its messages, and the keys or columns that they go under."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Iterator, Mapping, Sequence

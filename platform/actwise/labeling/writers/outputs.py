@@ -1,7 +1,5 @@
 """Decides from the inputs and --out which files to write, and in which form."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

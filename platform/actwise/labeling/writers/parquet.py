@@ -1,7 +1,5 @@
 """Parquet. Columns keep their types, and only those that gain labels are decoded."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import BinaryIO
 

@@ -1,7 +1,5 @@
 """Any input as JSON records, with labels on the messages within them."""
 
-from __future__ import annotations
-
 import decimal
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO

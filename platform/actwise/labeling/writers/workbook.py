@@ -3,8 +3,6 @@
 A library that loads and saves the workbook would drop its charts and its formulas' results.
 """
 
-from __future__ import annotations
-
 import io
 import posixpath
 import zipfile

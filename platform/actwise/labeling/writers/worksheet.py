@@ -1,7 +1,5 @@
 """Writes chosen dialogs as their files have them, for a person to label and to give back."""
 
-from __future__ import annotations
-
 import csv
 from collections import defaultdict
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 That decoder, `stack`, sees the draft's states only up to its own position, so no label leaks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The losses and flags of BERT over BERT."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from actwise.batches.layouts import Limits

@@ -1,7 +1,5 @@
 """DialoGPT (Zhang et al. 2019): a causal model of whole dialogs, and a backward one to rerank."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

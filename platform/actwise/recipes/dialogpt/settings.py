@@ -1,7 +1,5 @@
 """DialoGPT's losses and flags."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from actwise.batches.layouts import Limits

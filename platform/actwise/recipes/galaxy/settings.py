@@ -1,7 +1,5 @@
 """GALAXY's losses, flags and defaults."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from typing import Any

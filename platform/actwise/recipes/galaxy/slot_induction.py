@@ -4,8 +4,6 @@ A value is a run of words that assistants tend to repeat after their users. Its 
 of its first word's vector.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

@@ -1,8 +1,6 @@
 """Pre-training on the sequences of fine-tuning: the last state and reply, the user's words, and
 then the next state, acts and delexicalised reply."""
 
-from __future__ import annotations
-
 import dataclasses
 import random
 from collections.abc import Iterator, Mapping, Sequence

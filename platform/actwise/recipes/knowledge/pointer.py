@@ -1,7 +1,5 @@
 """KnowledGPT's selector: an LSTM that points at candidates, one after another, until it stops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch

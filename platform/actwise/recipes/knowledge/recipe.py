@@ -1,7 +1,5 @@
 """KnowledGPT (Zhao et al. 2020): a selector learns, without labels, what the generator reads."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

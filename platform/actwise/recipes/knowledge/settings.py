@@ -1,7 +1,5 @@
 """The losses and flags of knowledge-grounded generation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from actwise.batches.layouts import Limits

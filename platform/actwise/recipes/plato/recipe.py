@@ -1,7 +1,5 @@
 """PLATO (Bao et al. 2020): a discrete latent picks the kind of reply."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """PLATO's losses and flags."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Swaps slot values in training, so that a model learns to copy them and not to recall them."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator, Mapping, Sequence
 

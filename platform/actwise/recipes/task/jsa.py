@@ -1,7 +1,5 @@
 """JSA-TOD (Cai et al. 2022): a Metropolis independence sampler decides between latents."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -3,8 +3,6 @@
 A turn's latent is what stands before its reply: the state, the look-up and the acts.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

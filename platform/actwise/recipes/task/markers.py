@@ -1,7 +1,5 @@
 """First vectors for the tokens that stand for slots, acts and placeholders."""
 
-from __future__ import annotations
-
 import re
 
 import torch

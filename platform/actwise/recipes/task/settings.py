@@ -1,7 +1,5 @@
 """The losses, flags and defaults of fine-tuning."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field

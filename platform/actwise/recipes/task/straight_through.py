@@ -1,7 +1,5 @@
 """JSA's baselines that pass a gradient through the latent's tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

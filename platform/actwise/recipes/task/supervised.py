@@ -3,8 +3,6 @@
 From BERT's family this is GALAXY's fine-tuning, and from GPT-2 it is UBAR.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import random

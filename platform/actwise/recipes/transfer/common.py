@@ -1,7 +1,5 @@
 """What single- and multi-input transfer (Golovanov et al. 2019) share: markings and losses."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

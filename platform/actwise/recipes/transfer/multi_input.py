@@ -1,7 +1,5 @@
 """Multi-input transfer: facts and history are encoded apart, and the decoder attends to each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The losses and flags of single- and multi-input transfer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Single-input transfer: facts, history and reply as one causal sequence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Finds bland replies: nine in ten of their token trigrams are common in the whole corpus."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

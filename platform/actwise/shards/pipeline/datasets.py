@@ -1,7 +1,5 @@
 """A `ray.data.Dataset` as a source. Its workers write it as Parquet, which is read as usual."""
 
-from __future__ import annotations
-
 from actwise.cluster import connected
 from actwise.corpus.io.files import File
 from actwise.errors import UserError

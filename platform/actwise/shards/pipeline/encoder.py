@@ -1,7 +1,5 @@
 """Tokenises a column of text by looking words up, where that gives the tokenizer's own ids."""
 
-from __future__ import annotations
-
 import itertools
 import json
 

@@ -1,7 +1,5 @@
 """An ingest's --out folder: who may write it, what is kept, and what is replaced."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import re

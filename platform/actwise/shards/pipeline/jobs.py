@@ -1,7 +1,5 @@
 """Runs jobs on Ray Data. A job that finished in an earlier attempt is not run again."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import importlib

@@ -1,7 +1,5 @@
 """The hashes of dialogs' text by which copies are found."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Act names in parts and act indices in shards. The acts are known only once all files are read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

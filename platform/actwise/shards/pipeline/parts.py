@@ -1,7 +1,5 @@
 """The first pass: the input's partitions become parts, with every dialog tokenised and hashed."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Sequence

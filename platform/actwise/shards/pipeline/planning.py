@@ -1,7 +1,5 @@
 """Divides the input into jobs of like size: large files are cut, and small ones put together."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

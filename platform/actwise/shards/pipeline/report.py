@@ -1,7 +1,5 @@
 """What the manifest says about how the files were read, and the checks of unknown tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an ingest was asked to do, recorded so that a rerun can tell whether it is the same."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Decides from hashes alone which dialogs are kept, and in which split."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -1,7 +1,5 @@
 """The second pass: the kept dialogs of some parts become one shard file."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """A sweep's verdicts in words: the best setting, whether it stands out, and the labels needed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from actwise.sweeps.analysis import noise

@@ -1,7 +1,5 @@
 """How far a validation score can be trusted: its sampling error, and the baseline to beat."""
 
-from __future__ import annotations
-
 import math
 import statistics
 

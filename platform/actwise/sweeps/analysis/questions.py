@@ -1,7 +1,5 @@
 """A sweep's answers to three questions: do the logs help, which KL weight, and more labels?"""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """A sweep's `report.html` and `trials.csv`."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """How each trial ended, and the settings ranked by their trials' validation scores."""
 
-from __future__ import annotations
-
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """CamRest676 (Wen et al. 2016), from the publisher's zip file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

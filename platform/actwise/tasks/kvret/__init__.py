@@ -1,7 +1,5 @@
 """Stanford's In-Car Assistant (Eric et al. 2017), from the publisher's zip file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """MultiWOZ 2.0, 2.1 and 2.2 (Budzianowski et al. 2018)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """MultiWOZ's Inform and Success: were the right entities offered, and the requests answered?"""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -70,7 +68,7 @@ def rates(judged: Sequence[dict[str, tuple[bool, bool]]]) -> dict[str, float]:
         shares = {"inform": informed, "success": succeeded}
         return {name + suffix: 100 * sum(flags) / len(flags) for name, flags in shares.items()}
 
-    figures = of([list(domains.values()) for domains in judged], "")
+    metrics = of([list(domains.values()) for domains in judged], "")
     for domain in sorted({domain for domains in judged for domain in domains}):
-        figures |= of([[domains[domain]] for domains in judged if domain in domains], f"/{domain}")
-    return figures
+        metrics |= of([[domains[domain]] for domains in judged if domain in domains], f"/{domain}")
+    return metrics

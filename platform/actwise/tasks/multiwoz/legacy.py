@@ -1,6 +1,4 @@
-"""The MultiWOZ scorer of UBAR's and GALAXY's code, faults included, to reproduce their figures."""
-
-from __future__ import annotations
+"""The MultiWOZ scorer of UBAR's and GALAXY's code, faults included, to reproduce their metrics."""
 
 from actwise.corpus.text.spelling import PLACEHOLDER
 from actwise.tasks.dialogs import Exchange

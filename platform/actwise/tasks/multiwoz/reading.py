@@ -1,7 +1,5 @@
 """MultiWOZ's dialogs, goals and entities, from the publishers' files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

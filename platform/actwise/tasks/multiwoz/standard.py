@@ -1,7 +1,5 @@
 """MultiWOZ's standardised scorer (Nekvinda and Dušek 2021), which its leaderboard uses."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Sequence

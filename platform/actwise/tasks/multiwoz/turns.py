@@ -1,7 +1,5 @@
 """From MultiWOZ's annotations of a turn to its domains, acts and delexicalised reply."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A user's own domain: chat messages or a table of turns, with states, and tables of entities."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """A user's tables of entities: one file for each domain, named after it."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Mapping, Sequence

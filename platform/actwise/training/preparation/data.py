@@ -1,7 +1,5 @@
 """Turns --data into shard sets, ingesting what is not shards yet, and checks that they suit."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Fills in the settings that depend on the hardware, the recipe and the starting model."""
 
-from __future__ import annotations
-
 import math
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """What a run starts from: a Transformers backbone, or another run's model."""
 
-from __future__ import annotations
-
 import functools
 
 from tokenizers import Tokenizer

@@ -1,7 +1,5 @@
 """From a user's settings to a job: a new run's data and model spec, or a stored run's own."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Chooses a run's limits on turns and contexts from its data, and counts what they cut."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Makes a task's shards for a new run, and checks a stored run's against the task's files."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from actwise.corpus.acts import Taxonomy
