@@ -18,5 +18,5 @@ def test_each_job_takes_its_flags_as_keywords(cluster, bert, corpus, tmp_path, m
     assert actwise.suggest(model=summary["run"], data=corpus, out="next.jsonl")["dialogs"] == 20
     with pytest.raises(UserError, match="--task is required"):
         actwise.finetune(data=corpus)
-    with pytest.raises(UserError, match="Did you mean 'seeds'"):
+    with pytest.raises(UserError, match="Did you mean 'seed'"):
         actwise.sweep(seedz=2)

@@ -16,11 +16,11 @@ import time
 from pathlib import Path
 
 import torch
-from tests.exchange.test_galaxy import released
 
 from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.options import TaskOptions
 from tests import jobs
+from tests.convert.test_galaxy import released
 
 TASK = "--task own --data logs.csv"
 LINES = [
@@ -34,6 +34,7 @@ LINES = [
     "evaluate --model task --out predictions.json",
     f"score predictions.json {TASK} --split valid",
     "label --model task --data logs.csv --out labelled.jsonl",
+    "suggest --data logs.csv --out next.csv",
     "chat --model task",
     "export --model task --out exported",
     "import GALAXY.model --out imported",

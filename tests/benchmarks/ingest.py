@@ -1,6 +1,6 @@
 """Times the whole `actwise ingest` command on a generated corpus, and prints JSON lines.
 
-    python tests/benchmarks/ingest.py --utterances 10000000 --yardstick --formats messages csv
+    python -m tests.benchmarks.ingest TOPICAL_CHAT --utterances 10000000 --baseline
 
 Memory is the peak proportional set size of the command and all of Ray's processes together.
 """
@@ -16,7 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from ingest_corpus import FORMATS, SHARED, write
+
+from tests.benchmarks import baselines
+from tests.benchmarks.ingest_corpus import FORMATS, write
 
 
 def measure(source, out):
@@ -46,22 +48,23 @@ def measure(source, out):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("topical_chat", type=Path, help="The folder of its *.json.gz files.")
     parser.add_argument("--utterances", type=int, default=10_000_000)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=["messages"])
     parser.add_argument("--many", action="store_true", help="Many files instead of one.")
-    parser.add_argument("--yardstick", action="store_true", help="Time it on the messages too.")
+    baselines.add_flag(parser, "ingest")
     parser.add_argument("--keep", type=Path, help="Where to leave the shards of the last format.")
     args = parser.parse_args()
     for format in args.formats:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            source = write(folder / "corpus", args.utterances, format, args.many)
+            source = write(args.topical_chat, folder / "corpus", args.utterances, format, args.many)
             result = {"format": format} | measure(source, folder / "shards")
-            if args.yardstick and format == "messages":
-                command = [sys.executable, SHARED / "yardsticks/ingest.py", source]
+            if args.baseline and format == "messages":
+                command = [sys.executable, args.baseline, source]
                 speed = json.loads(subprocess.check_output(command))["utterances_per_second"]
                 ratio = round(result["utterances_per_second"] / speed, 2)
-                result |= {"yardstick_per_second": round(speed), "ratio": ratio}
+                result |= {"baseline_per_second": round(speed), "ratio": ratio}
             if args.keep and format == args.formats[-1]:
                 shutil.move(folder / "shards", args.keep)
         print(json.dumps(result), flush=True)

@@ -1,6 +1,6 @@
 """Writes a large corpus of distinct utterances, for timing ingest.
 
-    python tests/benchmarks/ingest_corpus.py /tmp/corpus --utterances 10000000 --format messages
+    python -m tests.benchmarks.ingest_corpus TOPICAL_CHAT FOLDER --utterances 10000000
 
 Each utterance joins the start of one Topical-Chat utterance to the end of another. One in four
 also has an invented word from a Zipf distribution, so that the vocabulary grows as a real one does.
@@ -18,7 +18,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 TURNS = 10
 STEP = 250_000
 FORMATS = {
@@ -44,10 +43,10 @@ def joined(columns, separator):
     return pc.binary_join_element_wise(*columns, separator)
 
 
-def utterances(count):
+def utterances(topical_chat, count):
     """Arrays of STEP utterances. No two have the same start and the same end."""
     heads, tails = set(), set()
-    for file in sorted((SHARED / "corpora/topical-chat").glob("*.json.gz")):
+    for file in sorted(topical_chat.glob("*.json.gz")):
         for dialog in json.loads(gzip.decompress(file.read_bytes())).values():
             for turn in dialog["content"]:
                 words = re.sub(r'["\\\x00-\x1f]', " ", turn["message"]).split()
@@ -103,11 +102,11 @@ def table(format, start, texts):
     return pa.table(links | {"speaker": speakers, "text": texts})
 
 
-def write(folder, count, format="messages", many=False):
+def write(topical_chat, folder, count, format="messages", many=False):
     """The path of one file, or of a folder with a file for every STEP utterances."""
     folder.mkdir(parents=True, exist_ok=True)
     writer = None
-    for start, texts in utterances(count):
+    for start, texts in utterances(topical_chat, count):
         if writer is None or many:
             path = folder / f"{format}-{start // STEP:03}.{FORMATS[format]}"
             writer = _writer(path, format, table(format, start, texts).schema)
@@ -131,9 +130,10 @@ def _writer(path, format, schema):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("topical_chat", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--utterances", type=int, default=10_000_000)
     parser.add_argument("--format", choices=FORMATS, default="messages")
     parser.add_argument("--many", action="store_true", help="Write many files instead of one.")
     args = parser.parse_args()
-    print(write(args.folder, args.utterances, args.format, args.many))
+    print(write(args.topical_chat, args.folder, args.utterances, args.format, args.many))

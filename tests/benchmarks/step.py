@@ -1,10 +1,10 @@
-"""Training speed on generation + acts + 5 x gated KL with dropout 0.3, beside a yardstick.
+"""Training speed on generation + acts + 5 x gated KL with dropout 0.3, beside a baseline.
 
-    python -m tests.benchmarks.step dialogs.jsonl --preset base --yardstick step.py --command
+    python -m tests.benchmarks.step dialogs.jsonl --preset base --baseline --command
 
 Reads chat-messages JSON Lines, and prints a JSON line for each thing that it times:
-the bare step of each layout, which needs only torch, transformers and pyarrow; with --yardstick,
-that script on the same file; and with --command, `actwise pretrain`.
+the bare step of each layout, which needs only torch, transformers and pyarrow; with --baseline,
+a Transformers loop on the same file; and with --command, `actwise pretrain`.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from actwise.recipes.galaxy.recipe import Galaxy
 from actwise.recipes.step import Method
 from actwise.shards.turn import Turn
 from tests import toys
+from tests.benchmarks import baselines
 
 SHAPES = {
     "tiny": BackboneConfig(30522, 128, 2, 2, 512),
@@ -106,7 +107,7 @@ def output_of(*command, env=KEEP_MEMORY, cwd=None):
     return json.loads(done.stdout)
 
 
-def yardstick(args):
+def run_baseline(args):
     shape = SHAPES[args.preset]
     flags = [
         "--layers",
@@ -114,11 +115,11 @@ def yardstick(args):
         "--width",
         shape.hidden_size,
         "--micro",
-        args.yardstick_micro,
+        args.baseline_micro,
     ]
     flags += ["--batch", args.batch, "--steps", args.steps]
     flags += ["--fp32"] * (devices.best_precision(DEVICE) == "fp32")
-    found = output_of(args.yardstick, args.dialogs, *flags)
+    found = output_of(args.baseline, args.dialogs, *flags)
     return found | {"peak_memory_gb": found["peak_host_gb"]}
 
 
@@ -141,8 +142,8 @@ def main():
     parser.add_argument("--micro_tokens", type=int)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
-    parser.add_argument("--yardstick", help="the baseline script")
-    parser.add_argument("--yardstick_micro", type=int, default=4)
+    baselines.add_flag(parser, "step")
+    parser.add_argument("--baseline_micro", type=int, default=4)
     parser.add_argument("--command", action="store_true")
     parser.add_argument("--bare", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument(
@@ -164,8 +165,8 @@ def main():
         if args.only:
             print(json.dumps(bare(args, args.only, folder)))
             return
-        if args.yardstick:
-            report("yardstick", baseline := yardstick(args))
+        if args.baseline:
+            report("baseline", baseline := run_baseline(args))
         for layout in args.layouts:
             if args.bare:
                 again = ["-m", "tests.benchmarks.step", *sys.argv[1:], "--only", layout]

@@ -1,6 +1,6 @@
 """How well `label` tags turns from a few labelled dialogs, and what `suggest` saves.
 
-    python -m tests.benchmarks.tagging accuracy TRAIN TEST [--yardstick tagger.py] [--setfit]
+    python -m tests.benchmarks.tagging accuracy TRAIN TEST [--baseline] [--setfit]
     python -m tests.benchmarks.tagging suggest TRAIN TEST
 
 TRAIN and TEST are sources with acts on their turns. Each line of output is one seed's JSON.
@@ -28,6 +28,7 @@ from actwise.labeling.config import LabelConfig, SuggestConfig
 from actwise.labeling.label import label
 from actwise.labeling.suggest import suggest
 from actwise.tasks import files
+from tests.benchmarks import baselines
 
 TRAINING_DIALOGS, SCORED_DIALOGS = 1250, 200
 
@@ -123,15 +124,15 @@ def accuracy(folder, train, test, flags):
     labeled, began = range(flags.labeled), time.perf_counter()
     found = {"actwise": scores(folder, train, labeled, test)}
     found["seconds"] = round(time.perf_counter() - began, 1)
-    if flags.yardstick:
+    if flags.baseline:
         # It has a classifier for each role, so peers must share one.
         known, scored = ([[s | {"role": side_of(s)} for s in d] for d in x] for x in (train, test))
-        words = [flags.yardstick, write(folder / "known.jsonl", known, labeled)]
+        words = [flags.baseline, write(folder / "known.jsonl", known, labeled)]
         words.append(write(folder / "test.jsonl", scored, range(len(test))))
         began = time.perf_counter()
         theirs = json.loads(subprocess.check_output([sys.executable, *words]))
-        found["yardstick"] = {role: round(each["best"], 4) for role, each in theirs.items()}
-        found["yardstick_seconds"] = round(time.perf_counter() - began, 1)
+        found["baseline"] = {role: round(each["best"], 4) for role, each in theirs.items()}
+        found["baseline_seconds"] = round(time.perf_counter() - began, 1)
     if flags.setfit:
         began = time.perf_counter()
         found["setfit"] = setfit_scores(train[: flags.labeled], test)
@@ -159,7 +160,7 @@ def main():
     parser.add_argument("test")
     parser.add_argument("--labeled", type=int, default=30)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--yardstick")
+    baselines.add_flag(parser, "tagger")
     parser.add_argument("--setfit", action="store_true")
     flags = parser.parse_args()
     train, test = read(flags.train), read(flags.test)

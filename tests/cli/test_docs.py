@@ -11,7 +11,7 @@ from actwise.cli.main import COMMANDS, _command, parse
 from actwise.recipes.registry import built_in_flags
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 LINE = re.compile(r"^ *(?:actwise (\w+)|ray job submit .*jobs/(\w+)\.py)((?: .*)?)$", re.MULTILINE)
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -40,7 +40,7 @@ def test_its_flags_files_and_imports_exist(page):
     text = page.read_text()
     known = {name for command in COMMANDS for name, _ in _command(command).Config.leaves()}
     known |= {"config", "json", "help", "loss.NAME", "decode.NAME", *built_in_flags()}
-    others = {"working-dir", "yardstick", "formats", "utterances", "namespaces", "runtime-env"}
+    others = {"working-dir", "baseline", "formats", "utterances", "namespaces", "runtime-env"}
     assert {*re.findall(r"`--(?:no-)?([\w.-]+)", text)} - others <= known
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / link).exists(), link
@@ -53,6 +53,6 @@ def test_its_flags_files_and_imports_exist(page):
 def test_every_command_is_shown_and_has_a_figure():
     shown = {name for page in PAGES for name, _, _ in commands(page)}
     timed = set(
-        re.findall(r"^\| `(?:actwise )?(\w+)", (ROOT / "docs/performance.md").read_text(), re.M)
+        re.findall(r"^\| `(?:actwise )?(\w+)", (ROOT / "docs/results.md").read_text(), re.M)
     )
     assert set(COMMANDS) <= shown & timed

@@ -65,7 +65,7 @@ class AttentionMask:
 
 
 def _fast_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """A CPU builds a bf16 kernel for each new config, which takes longer than attention's many
+    """A CPU builds a bf16 kernel for each new shape, which takes longer than attention's many
     small products do in fp32."""
     return torch.float32 if device.type == "cpu" and dtype == torch.bfloat16 else dtype
 
