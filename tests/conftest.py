@@ -74,6 +74,15 @@ def gpt2(tmp_path_factory, corpus, shop):
 
 
 @pytest.fixture(scope="session")
+def llama(tmp_path_factory, corpus, shop):
+    """Its weights are in several files."""
+    from tests.backbones import families
+
+    folder = tmp_path_factory.mktemp("llama")
+    return families.write(folder, "llama", [corpus, shop["data"]], max_shard_size="100KB")
+
+
+@pytest.fixture(scope="session")
 def shop_run(tmp_path_factory, shop):
     """A run of the tiny preset that has learned the shop."""
     from tests import jobs

@@ -148,10 +148,11 @@ def poisoned_by(labels):
 
 
 def last_weights(run):
-    import safetensors.torch
+    from actwise.inference.loading import read_weights
+    from actwise.storage import Location
 
     last = max(Path(run).glob("checkpoints/*/checkpoint.json"))
-    return safetensors.torch.load_file(last.with_name("model.safetensors"))
+    return read_weights(Location.of(last.parent))
 
 
 def rows(run):

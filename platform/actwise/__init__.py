@@ -22,7 +22,7 @@ def load(path: str | os.PathLike[str], device: str | None = None) -> DialogModel
     from actwise.inference.task_model import dialog_model
     from actwise.model.devices import best_device
 
-    return dialog_model(load_model(folder).to(device or best_device()))
+    return dialog_model(load_model(folder, device or best_device()))
 
 
 def ingest(*sources: Any, out: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:

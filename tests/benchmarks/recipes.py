@@ -137,7 +137,7 @@ def main(*words):
     ):
         config, tokenizer = job.config, read_tokenizer(job.shards[0] / "tokenizer.json")
         model = recipe_class(job.spec.recipe)(job.spec, Method(job.loss_weights, 0.1), tokenizer)
-        model.start_from(read_tensors(job.backbone_weights))
+        model.start_from(read_tensors(job.backbone_folder.children()))
         sampler = Sampler(Shards(job.shards), job.mixture)
         batches = [
             sampler.split.read(sampler.picks(step), step) for step in range(1, job.steps + 1)

@@ -104,7 +104,7 @@ def steps_for(args, layout):
 def output_of(*command, env=KEEP_MEMORY, cwd=None):
     words = [sys.executable, *map(str, command)]
     done = subprocess.run(words, env=os.environ | env, cwd=cwd, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout)
+    return json.loads(done.stdout[done.stdout.rfind(b"\n{") + 1 :])  # After any log lines.
 
 
 def run_baseline(args):

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from actwise.batches.packing import SLOT, Segment, pack
 from actwise.errors import UserError
-from actwise.model import compute, hub
+from actwise.model import hub
 from actwise.model.compute import Compute
 from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
@@ -76,11 +76,6 @@ def test_dropout_masks_have_the_rate_and_are_independent(size):
     assert first.mean().item() == pytest.approx(1, abs=0.01)
     for pair in ([first, second], first.chunk(2)):
         assert abs(torch.corrcoef(torch.stack(pair))[0, 1]) < 0.02
-
-
-def test_the_gpu_budget_grows_with_the_card_and_shrinks_in_fp32():
-    small, large = (compute.gpu_tokens(BASE, 110e6, gb * 10**9, "bf16") for gb in (16, 80))
-    assert 1024 <= compute.gpu_tokens(BASE, 110e6, 16 * 10**9, "fp32") < small < large
 
 
 @pytest.mark.parametrize("layout", ["turn", "dialog"])

@@ -1,6 +1,7 @@
 """What holds for every recipe."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import pickle
@@ -33,6 +34,7 @@ from tests import jobs
 
 CASES = {
     "galaxy": {"layout": "turn"},
+    "sft": {"max_turn_tokens": 20},
     "plato": {"plato.latents": 3},
     "dialogpt": {"dialogpt.mmi": True},
     "single-input": {"transfer.marking": "both", "loss.choice": 1},
@@ -70,7 +72,7 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def settings(root, bert, gpt2, shop):
+def settings(root, bert, gpt2, llama, shop):
     dialogs, pairs = (
         jobs.write_corpus(root / "dialogs.jsonl", 80, grounded=True),
         root / "nli.jsonl",
@@ -81,7 +83,7 @@ def settings(root, bert, gpt2, shop):
         for other, label in ((thing, "entailment"), (wrong, "contradiction"))
     ]
     pairs.write_text("\n".join(map(json.dumps, records)))
-    backbones = {"bert": bert, "gpt2": gpt2}
+    backbones = {"bert": bert, "gpt2": gpt2, "decoder": llama}
     for name, backbone in backbones.items():
         ingest([dialogs], root / name, IngestOptions(tokenizer=backbone))
     ingest([pairs], root / "nli", IngestOptions(tokenizer=bert))
@@ -108,18 +110,27 @@ def alone(root, settings):
 
 @pytest.fixture(scope="module")
 def resumed_on_two(cluster, root, settings):
-    """Each recipe is stopped on two Ray Train workers, and then resumed by them."""
+    """Each recipe is stopped on two Ray Train workers under ZeRO 3, and resumed under ZeRO 2.
+
+    Small micro-batches give the ranks different numbers of them.
+    """
     with contextlib.ExitStack() as leases:
         prepared = [leases.enter_context(jobs.prepared(root / r, settings(r))) for r in CASES]
 
         def work():
+            device = join_ranks(120)
             from actwise.engine.loop import train
 
-            device = join_ranks(120)
             for job in prepared:
-                train(job, device, jobs.Listener(stop_after=3))
-                torch.distributed.barrier()
-                train(job, device, jobs.Listener())
+                stages = (1, 1) if job.spec.recipe == "pseudo-label" else (3, 2)
+                for zero, stop_after in zip(stages, (3, None)):
+                    settings = job.settings.model_copy(update={"zero": zero, "micro_tokens": 300})
+                    train(
+                        dataclasses.replace(job, settings=settings),
+                        device,
+                        jobs.Listener(stop_after),
+                    )
+                    torch.distributed.barrier()
 
         ray_trainer(work, prepared[0], Placement(2, 1, gpu=False), restarts=0).fit()
     return root
@@ -155,6 +166,7 @@ def test_two_workers_that_resume_equal_one_that_does_not(alone, resumed_on_two, 
             for n in theirs
             if n.startswith(("loss", "valid/", "grad_norm", "accept", "reward"))
             and theirs[n] is not None
+            and (n != "grad_norm/inference" or recipe == "pseudo-label")  # Only below ZeRO 2.
         ]
         assert {n: ours[n] for n in names} == pytest.approx(
             {n: theirs[n] for n in names}, 1e-3, 1e-5
@@ -282,7 +294,9 @@ torch.save(found, sys.argv[4])
 
 def test_an_export_gives_the_same_logits_and_replies_without_actwise(alone, tmp_path):
     folders = {
-        str(tmp_path / r): export(str(alone(r)), str(tmp_path / r))["auto_class"] for r in CASES
+        str(tmp_path / r): export(str(alone(r)), str(tmp_path / r))["auto_class"]
+        for r in CASES
+        if r != "sft"
     }
     entities = actwise.load(alone("jsa")).recipe.codec.domain.entities
     assert not any(w in (tmp_path / "jsa/actwise.json").read_text() for w in ("euros", "green"))

@@ -3,11 +3,11 @@
 import contextlib
 
 import pytest
-import safetensors.torch
 import torch
 from torch.testing import assert_close
 
 from actwise.batches.sampling import Sampler
+from actwise.inference.loading import read_tensors
 from actwise.launch.driver import ray_trainer
 from actwise.launch.placement import Placement
 from actwise.launch.worker import join_ranks
@@ -102,7 +102,7 @@ def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
         model = Galaxy(job.spec)
         model.stack.token_prior.copy_(jobs.last_weights(run)["stack.token_prior"])
         model.tokenizer = read_tokenizer(job.shards[0] / "tokenizer.json")
-        model.start_from(safetensors.torch.load(job.backbone_weights.read()))
+        model.start_from(read_tensors(job.backbone_folder.children()))
     sampler = Sampler(Shards(job.shards), job.mixture)
     adam = torch.optim.AdamW(model.parameters(), eps=1e-6, weight_decay=0.01)
     for step, row in enumerate(jobs.rows(run), start=1):

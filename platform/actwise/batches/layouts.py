@@ -5,6 +5,7 @@ In the dialog layout a turn sees only itself and earlier ones, so one pass serve
 The flat layout is GPT-2's: one text, read left to right.
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from actwise.batches.chat_template import ChatTemplate
 from actwise.batches.packing import SLOT, Segment, TokenSequence, length
-from actwise.shards.turn import Ints, Turn
+from actwise.shards.turn import ASSISTANT, Ints, Turn
 
 T = TypeVar("T")
 MAX_TURNS = 15
@@ -62,6 +64,8 @@ class Views(NamedTuple):
     selection: bool = False
     context: bool = False
     """Whether what comes before a reply is predicted too."""
+    shares_context: bool = False
+    """Whether both act slots read one encoding of the context, where the layout allows it."""
 
 
 class Piece(NamedTuple):
@@ -81,7 +85,14 @@ class Piece(NamedTuple):
         return self.extra
 
     def num_tokens(self) -> int:
-        return sum(map(length, self.sequences)) + self.other_tokens
+        """Without a shared opening."""
+        shared = len(self.shared_opening()) * len(self.sequences)
+        return sum(map(length, self.sequences)) - shared + self.other_tokens
+
+    def shared_opening(self) -> tuple[int, ...]:
+        """The tokens with which all its sequences start, if other pieces may use their copy."""
+        first = self.sequences[0][0]
+        return tuple(first.tokens.tolist()) if first.is_shared else ()
 
 
 @dataclass(frozen=True)
@@ -89,10 +100,16 @@ class Layout(ABC):
     bos: int
     eos: int
     limits: Limits = Limits()
+    has_running_positions: bool = False
+    """Otherwise positions restart in each turn."""
     shares_history: ClassVar[bool]
 
     @abstractmethod
     def pieces(self, example: Example, views: Views) -> Iterator[Piece]: ...
+
+    def for_tasks(self) -> "Layout":
+        """For sequences that hold states."""
+        return self
 
     def labels(self, reply: Ints) -> Ints:
         """What a reply's rows predict. A reply that is cut short does not end."""
@@ -160,7 +177,7 @@ class DialogLayout(Layout):
     shares_history = True
 
     def pieces(self, example: Example, views: Views) -> Iterator[Piece]:
-        starts = _window_starts(example.turns[: example.replies[-1] + 1], self.limits)
+        starts = self._window_starts(example.turns[: example.replies[-1] + 1])
         windows: dict[int, list[int]] = {}
         for at in example.replies:
             windows.setdefault(starts[at], []).append(at)
@@ -168,66 +185,117 @@ class DialogLayout(Layout):
             yield self._window(example, start, replies, views)
 
     def _window(self, example: Example, start: int, replies: list[int], views: Views) -> Piece:
-        history, rows = [], 0
-        for number, turn in enumerate(example.turns[start : replies[-1] + 1]):
-            # The turn before a reply is always in its window, if need be without its start.
-            if not number and self.limits.window <= min(len(turn.tokens), self.limits.utterance):
-                turn = turn._replace(tokens=turn.tokens[1 - self.limits.window :])
-            history.append(self._segment(turn, number, rows))
-            rows += len(history[-1].tokens)
-        targets = [history[at - start] for at in replies]
+        turns = list(example.turns[start : replies[-1] + 1])
+        # The turn before a reply is always in its window, if need be without its start.
+        if self.limits.window <= min(len(turns[0].tokens), self.limits.utterance):
+            turns[0] = turns[0]._replace(tokens=turns[0].tokens[1 - self.limits.window :])
+        history: TokenSequence = []
+        places, used = {}, 0
+        for number in range(len(turns)):
+            history += (segments := self._segments(turns, number, used))
+            places[start + number], used = len(history) - 1, used + length(segments)
+
+        def slot(turn: Segment, output: str, seen: int = 0) -> Segment:
+            """It attends to what precedes the turn, and comes `seen` tokens into it."""
+            position = turn.prefix_length + seen if self.has_running_positions else 0
+            return Segment(
+                _SLOT, 0, turn.turn, turn.prefix_length, False, 0, position, output=output
+            )
 
         def slots(output: str) -> TokenSequence:
-            return [
-                Segment(_SLOT, turn=t.turn, prefix_length=t.prefix_length, output=output)
-                for t in targets
-            ]
+            return [slot(history[places[at]], output) for at in replies]
 
         selected = [at for at in replies if views.selection and at in example.negatives]
-        needs_last = views.reply or replies[-1] in selected
-        first = history[:] if needs_last else history[:-1]
-        if views.reply:
-            for target in targets:
-                first[target.turn] = target._replace(output="reply")
+        first = history[:] if views.reply or replies[-1] in selected else history[:-1]
+        for at in replies if views.reply else ():
+            self._add_reply(first, places[at], example.turns[at])
         if views.act:
             first += slots("act")
         for at in selected:  # The wrong reply is encoded exactly as the true one is, in its place.
-            true = history[at - start]
-            false = true._replace(tokens=self.opened(example.negatives[at]))
-            slot = Segment(_SLOT, turn=true.turn, prefix_length=true.prefix_length)
-            first.append(
-                slot._replace(prefix_length=true.prefix_length + len(true.tokens), output="true")
-            )
-            first += [false, slot._replace(lookback=len(false.tokens), output="false")]
+            true, wrong = history[places[at]], example.negatives[at][: self.limits.utterance]
+            false = true._replace(tokens=np.append(true.tokens[0], wrong))
+            true_end, false_size = true.prefix_length + len(true.tokens), len(false.tokens)
+            first.append(slot(true, "true", len(true.tokens))._replace(prefix_length=true_end))
+            first += [false, slot(true, "false", false_size)._replace(lookback=false_size)]
         again = [history[:-1] + slots("act_again")] if views.act_again else []
+        if again and views.shares_context:
+            first, again = first + slots("act_again"), []
         return Piece([first, *again], [example.turns[at] for at in replies], len(selected))
 
-    def _segment(self, turn: Turn, number: int, rows: int) -> Segment:
-        """A window's turn, which comes after so many rows."""
+    def _segments(self, turns: Sequence[Turn], number: int, used: int) -> TokenSequence:
+        """Those of a window's turn, which comes after `used` tokens. The last holds its words."""
+        turn, position = turns[number], used if self.has_running_positions else 0
         tokens = self.opened(turn.tokens) if turn.is_reply else self.closed(turn.tokens)
-        return Segment(tokens, turn.speaker % 2, number, rows, causal=turn.is_reply)
+        return [Segment(tokens, turn.speaker % 2, number, used, turn.is_reply, 0, position)]
+
+    def _window_starts(self, turns: Sequence[Turn]) -> list[int]:
+        return _window_starts(turns, self.limits, WINDOW_TURNS, tokens_per_turn=1)
+
+    def _add_reply(self, sequence: TokenSequence, place: int, turn: Turn) -> None:
+        sequence[place] = sequence[place]._replace(output="reply")
 
 
+@dataclass(frozen=True)
 class FlatLayout(DialogLayout):
     """Positions run through, and one marker stands between each turn and the next."""
 
-    def _segment(self, turn: Turn, number: int, rows: int) -> Segment:
-        tokens = self.opened(turn.tokens)[0 if number else 1 :]
-        return Segment(tokens, turn.speaker % 2, number, rows, causal=True, first_position=rows)
+    has_running_positions: bool = True
+
+    def _segments(self, turns: Sequence[Turn], number: int, used: int) -> TokenSequence:
+        tokens = self.opened(turns[number].tokens)[0 if number else 1 :]
+        return [Segment(tokens, turns[number].speaker % 2, number, used, True, 0, used)]
 
 
-def _window_starts(turns: Sequence[Turn], limits: Limits) -> list[int]:
+@dataclass(frozen=True, kw_only=True)
+class ChatLayout(FlatLayout):
+    """The flat layout with a chat model's own template around the turns."""
+
+    template: ChatTemplate
+
+    def for_tasks(self) -> "ChatLayout":
+        template = self.template.for_tasks()
+        return dataclasses.replace(self, bos=template.reply_header[-1], template=template)
+
+    def _window_starts(self, turns: Sequence[Turn]) -> list[int]:
+        return _window_starts(turns, self.limits, CHUNK_TURNS, self.template.tokens_per_turn)
+
+    def _segments(self, turns: Sequence[Turn], number: int, used: int) -> TokenSequence:
+        template, turn, most = self.template, turns[number], self.limits.utterance
+        role = turn.speaker % 2
+        header = template.headers[role] if number else template.opening(role, turns[-1].system)
+        words = turn.tokens[:most] if turn.is_reply else turn.tokens[-most:]
+        parts = np.array(header[:-1], np.int64), np.append(np.array(header[-1:], np.int64), words)
+        lead, own = (
+            Segment(tokens, role, number, start, True, 0, start)
+            for tokens, start in zip(parts, (used, used + len(parts[0])))
+        )
+        return [lead._replace(is_shared=not number and len(lead.tokens) > 0), own]
+
+    def _add_reply(self, sequence: TokenSequence, place: int, turn: Turn) -> None:
+        """Where a reply's header differs from an earlier turn's, it is written in a branch."""
+        lead, header = sequence[place - 1], self.template.reply_header
+        if turn.speaker % 2 != ASSISTANT or header == self.template.headers[ASSISTANT]:
+            return super()._add_reply(sequence, place, turn)
+        lead = lead._replace(tokens=np.array(header[:-1], np.int64))
+        position, reply = lead.first_position + len(lead.tokens), self.opened(turn.tokens)
+        own = lead._replace(tokens=reply, lookback=len(lead.tokens), first_position=position)
+        sequence += [lead, own._replace(output="reply")]
+
+
+def _window_starts(
+    turns: Sequence[Turn], limits: Limits, most_turns: int, tokens_per_turn: int
+) -> list[int]:
     """The oldest turn that each turn sees. It depends on earlier turns only, as in decoding."""
     ends = [0]
     starts, start = [], 0
     for at, turn in enumerate(turns):
-        is_full = ends[at] - ends[start] > limits.window or at - start > WINDOW_TURNS
+        is_full = ends[at] - ends[start] > limits.window or at - start > most_turns
         if is_full or at % CHUNK_TURNS == 0:
             start = max(start, at - CARRIED_TURNS)
             while ends[at] - ends[start] > limits.carried and start < at - 1:
                 start += 1
         starts.append(start)
-        ends.append(ends[-1] + min(len(turn.tokens), limits.utterance) + 1)
+        ends.append(ends[-1] + min(len(turn.tokens), limits.utterance) + tokens_per_turn)
     return starts
 
 

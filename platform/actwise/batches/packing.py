@@ -29,6 +29,8 @@ class Segment(NamedTuple):
     lookback: int = 0
     """How many tokens just before the segment it also attends to."""
     first_position: int = 0
+    is_shared: bool = False
+    """For a first segment: whether sequences that open with the same tokens use one copy."""
     output: str | None = None
     """The name under which the backbone returns these tokens' final states, if it does."""
 
@@ -59,7 +61,7 @@ class BlockMask(Generic[Array]):
     padded_indices: Array
     """For each query, its index among the padded ones."""
     ranges: Array
-    """[4, padded queries]: the prefix's length, the start and end of the own range, the turn."""
+    """[5, padded queries]: the prefix's length, the own range's start and end, turn, position."""
 
 
 @dataclass
@@ -76,6 +78,7 @@ class Pack(Generic[Array]):
     """The last layer's queries are the output tokens alone."""
     attended_pairs: tuple[int, int]
     """Visible (query, key) pairs in an inner layer and in the last."""
+    max_position: int
 
 
 def pack(
@@ -86,7 +89,7 @@ def pack(
     segments = [segment for sequence in sequences for segment in sequence]
     table = np.array([(len(s.tokens), *s[1:-1], codes[s.output]) for s in segments], np.int64)
     sizes = table[:, 0]
-    size, role, turn, prefix_length, causal, lookback, first_position, output = np.repeat(
+    size, role, turn, prefix_length, causal, lookback, first_position, _, output = np.repeat(
         table.T, sizes, 1
     )
     in_segment = _arange_within(sizes)
@@ -94,23 +97,42 @@ def pack(
     in_sequence = _arange_within(lengths)
     own_start = in_sequence - in_segment
     own_end = np.where(causal, in_sequence + 1, own_start + size)
-    ranges = np.stack([prefix_length, own_start - lookback, own_end, turn])
+    positions = first_position + in_segment
+    ranges = np.stack([prefix_length, own_start - lookback, own_end, turn, positions])
     attended = prefix_length + np.maximum(own_end - np.maximum(ranges[1], prefix_length), 0)
 
     counts = np.bincount(output, minlength=len(codes))[:-1]
     output_indices = np.argsort(output, kind="stable")[: counts.sum()]
     owners = np.repeat(np.arange(len(sequences)), lengths)
+    is_kept, kept_index = _without_shared_copies(sequences, lengths)
+    borrows = ~is_kept[np.cumsum(lengths) - lengths]
+    inner = _block_mask(lengths, owners[is_kept], ranges[:, is_kept], multiple, borrows)
+    last = _block_mask(lengths, owners[output_indices], ranges[:, output_indices], multiple)
+    inner.keys, last.keys = kept_index[inner.keys], kept_index[last.keys]
     return Pack(
-        tokens=np.concatenate([segment.tokens for segment in segments], dtype=np.int64),
-        positions=first_position + in_segment,
-        roles=role,
-        turns=turn,
-        output_indices=output_indices,
+        tokens=np.concatenate([segment.tokens for segment in segments], dtype=np.int64)[is_kept],
+        positions=positions[is_kept],
+        roles=role[is_kept],
+        turns=turn[is_kept],
+        output_indices=kept_index[output_indices],
         output_counts=dict(zip(output_names, counts.tolist())),
-        inner=_block_mask(lengths, owners, ranges, multiple),
-        last=_block_mask(lengths, owners[output_indices], ranges[:, output_indices], multiple),
-        attended_pairs=(int(attended.sum()), int(attended[output_indices].sum())),
+        inner=inner,
+        last=last,
+        attended_pairs=(int(attended[is_kept].sum()), int(attended[output_indices].sum())),
+        max_position=int(positions.max()),
     )
+
+
+def _without_shared_copies(sequences: Sequence[TokenSequence], lengths: Ints) -> tuple[Any, Ints]:
+    """Which tokens are computed, and for each token the index among those of the one it is."""
+    original = np.arange(lengths.sum())
+    first_starts: dict[bytes, int] = {}
+    for (opening, *_), start in zip(sequences, (np.cumsum(lengths) - lengths).tolist()):
+        if opening.is_shared:
+            first = first_starts.setdefault(opening.tokens.tobytes(), start)
+            original[start : start + len(opening.tokens)] += first - start
+    is_kept = original == np.arange(len(original))
+    return is_kept, (np.cumsum(is_kept) - 1)[original]
 
 
 def length(sequence: TokenSequence) -> int:
@@ -132,7 +154,7 @@ def as_causal(segments: Iterable[Segment], output: str | None = None) -> TokenSe
 def cross_block_mask(queries: Ints, keys: Ints, causal: bool, multiple: int) -> BlockMask[Ints]:
     """For cross-attention: each sequence's queries attend to all its keys, or causally."""
     owners = np.repeat(np.arange(len(queries)), queries)
-    ranges = np.zeros((4, len(owners)), np.int64)
+    ranges = np.zeros((5, len(owners)), np.int64)
     ranges[0] = np.minimum(_arange_within(queries) + 1, keys[owners]) if causal else keys[owners]
     return _block_mask(keys, owners, ranges, multiple)
 
@@ -174,8 +196,13 @@ def _bands(reach: Ints, multiple: int) -> list[tuple[slice, int]]:
     return bands
 
 
-def _block_mask(lengths: Ints, owners: Ints, ranges: Ints, multiple: int) -> BlockMask[Ints]:
-    """`owners` names each query's sequence. Padding repeats a real token, and is masked."""
+def _block_mask(
+    lengths: Ints, owners: Ints, ranges: Ints, multiple: int, borrows: Any = False
+) -> BlockMask[Ints]:
+    """`owners` names each query's sequence. Padding repeats a real token, and is masked.
+
+    A sequence that `borrows` its opening has fewer queries, so it gets a block of its own kind.
+    """
     key_starts = np.cumsum(lengths) - lengths
     by_sequence = np.argsort(owners, kind="stable")
     counts = np.bincount(owners, minlength=len(lengths))
@@ -183,8 +210,9 @@ def _block_mask(lengths: Ints, owners: Ints, ranges: Ints, multiple: int) -> Blo
     padded = -(-lengths // multiple) * multiple
     blocks, queries, keys = [], [], []
     real: list[Any] = []
-    for width in np.unique(padded).tolist():
-        members = np.flatnonzero((padded == width) & (counts > 0))[:, None]
+    kinds = 2 * padded + borrows
+    for kind in np.unique(kinds).tolist():
+        width, members = kind // 2, np.flatnonzero((kinds == kind) & (counts > 0))[:, None]
         if not len(members):
             continue
         across = np.arange(counts[members].max())

@@ -47,6 +47,17 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
     return pretrain(config, OnScreen(terminal))
 
 
+def _memory_plan(summary: dict[str, Any]) -> str:
+    switches = ("bf16_weights", "activation_checkpointing", "offload")
+    flags = [f"--{name} {summary[name]}" for name in ("zero", "micro_tokens")]
+    flags += [f"--{name}" for name in switches if summary[name]]
+    return (
+        f"{summary['trained_parameters']:,} of {summary['parameters']:,} parameters are trained, "
+        f"with {' '.join(flags)}. A full micro-batch needs an estimated "
+        f"{summary['estimated_memory_gb']:.1f} of {summary['device_memory_gb']:.0f} GB."
+    )
+
+
 def show(summary: dict[str, Any], terminal: Terminal) -> None:
     speed = (
         f"{summary['examples_per_second']:,.1f} examples/s in {summary['precision']}, "
@@ -55,6 +66,7 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
     if summary.get("dry_run"):
         terminal.print(f"The settings and data are in order: {speed}.")
         terminal.print(f"{summary['steps']:,} steps will take about {summary['hours']:.2f} hours.")
+        terminal.print(_memory_plan(summary))
         return
     terminal.print(f"\nTrained {summary['steps']:,} steps: {speed}.")
     if summary["skipped_steps"]:
@@ -65,6 +77,8 @@ def show(summary: dict[str, Any], terminal: Terminal) -> None:
             f"--max_turn_tokens {summary['max_turn_tokens']}, among them "
             f"{summary['cut_replies']:,} of {summary['training_replies']:,} replies."
         )
+    if cut := summary.get("cut_system_prompts"):
+        terminal.print(f"{cut:,} system prompts were cut at a quarter of the backbone's positions.")
     terminal.print(f"Best model, at step {summary['best_step']:,}: {describe(summary, 'valid/')}.")
     for sample in summary["samples"]:
         acts = f"  [{', '.join(sample['acts'])}]" if sample["acts"] else ""

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import safetensors.torch
 
 from actwise.engine.checkpoints import model_folder
 from actwise.evaluation.metrics import describe
 from actwise.inference.loading import load_model
+from actwise.model.files import write_tensors
 from actwise.model.spec import TOKENIZER, WEIGHTS, ModelSpec
 from actwise.model.weights import names_in_transformers, to_transformers
 from actwise.outputs import FolderKind, output_folder
@@ -27,7 +27,8 @@ _SPECIAL |= dict.fromkeys(["bos", "eos"], "<|endoftext|>")
 _EXPORT_FOLDER = FolderKind(
     "an unfinished export",
     None,
-    r"(model|actwise)\.safetensors|(actwise|config|tokenizer(_config)?)\.json|README\.md"
+    r"(model[-\dof]*|actwise)\.safetensors(\.index\.json)?|README\.md"
+    r"|(actwise|(generation_)?config|tokenizer(_config)?)\.json"
     r"|(batches|convert|corpus|generation|inference|model|recipes|shards|tagging|tasks)_\w+\.py"
     r"|(errors|fields)\.py",
 )
@@ -43,42 +44,49 @@ def export(model: str, out: str) -> dict[str, Any]:
 
 
 def _write(recipe: Recipe, source: Location, summary: Location, folder: Location) -> dict[str, Any]:
-    spec, stack = _without_entities(recipe.spec), recipe.stack
-    has_code = spec.recipe in RECIPES
-    shared = {f"stack.{name}" for name in names_in_transformers(stack)}
-    others = {name: tensor for name, tensor in recipe.state_dict().items() if name not in shared}
-    for name, tensors in ((WEIGHTS, to_transformers(stack)), ("actwise.safetensors", others)):
-        with (folder / name).drafted() as draft:
-            safetensors.torch.save_file(tensors, draft, {"format": "pt"})
-    (folder / "actwise.json").write(spec.to_json())
-    (source / TOKENIZER).copy_to(folder / TOKENIZER)
-    (folder / "tokenizer_config.json").write_json(_tokenizer_config(recipe))
-    for name, code in _code(type(recipe)) if has_code else ():
-        (folder / name).write(code.encode())
+    spec = _without_entities(recipe.spec)
+    auto_class = "AutoModel" if spec.config.is_encoder else "AutoModelForCausalLM"
+    if spec.config.transformers:
+        from actwise.convert.stock import write_stock
 
-    auto_class, stock, own = (
-        ("AutoModel", "BertModel", "ActwiseBert")
-        if stack.config.is_encoder
-        else ("AutoModelForCausalLM", "GPT2LMHeadModel", "ActwiseGpt2")
-    )
+        config = write_stock(recipe, folder)
+    else:
+        config = _write_native(recipe, spec, auto_class, folder)
+    (source / TOKENIZER).copy_to(folder / TOKENIZER)
     found = summary.read_json() if summary.exists() else {}
-    card = jinja2.Template(
-        (_HERE / "card.md").read_text("utf-8"), keep_trailing_newline=True
-    ).render(
+    card = jinja2.Template((_HERE / "card.md").read_text("utf-8"), keep_trailing_newline=True)
+    text = card.render(
         spec=spec,
         auto_class=auto_class,
-        stock=stock,
-        has_code=has_code,
+        stock=config["architectures"][0],
+        has_code="auto_map" in config,
         has_entities=bool(spec.options.get("domain", {}).get("buckets")),
-        is_plain=not stack.config.is_encoder and spec.recipe in ("galaxy", "dialogpt"),
+        is_plain=not spec.config.is_encoder and spec.recipe in ("galaxy", "sft", "dialogpt"),
         metrics=describe(found, "valid/"),
     )
-    (folder / "README.md").write(card.encode())
-    mapped = {"auto_map": {auto_class: f"convert_modeling.{own}"}} if has_code else {}
-    (folder / "config.json").write_json(
-        transformers_config(spec) | {"architectures": [stock]} | mapped
-    )
+    (folder / "README.md").write(text.encode())
+    (folder / "config.json").write_json(config)
     return {"out": str(folder), "auto_class": auto_class}
+
+
+def _write_native(
+    recipe: Recipe, spec: ModelSpec, auto_class: str, folder: Location
+) -> dict[str, Any]:
+    """Writes BERT's or GPT-2's weights, and beside them the others with the code that runs them."""
+    shared = {f"stack.{name}" for name in names_in_transformers(recipe.stack)}
+    others = {name: tensor for name, tensor in recipe.state_dict().items() if name not in shared}
+    write_tensors(to_transformers(recipe.stack), folder / WEIGHTS)
+    write_tensors(others, folder / "actwise.safetensors")
+    (folder / "actwise.json").write(spec.to_json())
+    (folder / "tokenizer_config.json").write_json(_tokenizer_config(recipe))
+    is_bert = spec.config.is_encoder
+    stock, own = ("BertModel", "ActwiseBert") if is_bert else ("GPT2LMHeadModel", "ActwiseGpt2")
+    config = transformers_config(spec) | {"architectures": [stock]}
+    if spec.recipe not in RECIPES:
+        return config
+    for name, code in _code(type(recipe)):
+        (folder / name).write(code.encode())
+    return config | {"auto_map": {auto_class: f"convert_modeling.{own}"}}
 
 
 def _without_entities(spec: ModelSpec) -> ModelSpec:

@@ -69,6 +69,11 @@ class ReadOptions(Settings):
     mask_contacts: bool = False
     """Replace e-mail addresses with [email] and phone numbers with [phone]."""
 
+    @property
+    def keeps_tools(self) -> bool:
+        """Whether tool calls and their results count as speech."""
+        return False
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:

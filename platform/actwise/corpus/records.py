@@ -77,7 +77,11 @@ class Partition:
         """From a record to its dialog, or to None if --where leaves the record out."""
         format, is_row = cast(Format, self.input.format), self.input.has_decoded_records
         if not options.where or format.pattern is not None:
-            return format.read_row if is_row else format.parser(options.columns.acts is None)
+            return (
+                format.read_row
+                if is_row
+                else format.parser(options.columns.acts is None and not options.keeps_tools)
+            )
         where = Where(options.where, log)
 
         def read(record: Any, origin: Origin) -> Dialog | Pair | None:

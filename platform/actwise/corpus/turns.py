@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from actwise.corpus.block import Array, Block, distinct, flags
+from actwise.corpus.block import Array, Block, distinct, flags, offsets
 from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.speakers import ASSISTANT, PEER, USER, Speakers, assign_sides, log_sides
 from actwise.corpus.text import cleaning, markup
-from actwise.corpus.text.roles import PRIVATE_NOTE, Role, plain_name
+from actwise.corpus.text.roles import PRIVATE_NOTE, SYSTEM_NAMES, SYSTEM_PROMPT, Role, plain_name
 
 DELETED = pa.array(["[deleted]", "[removed]", "(deleted)"])
 """What sites and corpora put in the place of a deleted message."""
@@ -41,7 +41,7 @@ def speech(block: Block, options: ReadOptions, log: ReadLog) -> Block:
     is_speech = speakers.roles != Role.NOT_SPEECH
     changed = 0
     if not options.keep_markup:
-        text, changed = markup.plain_text(text)
+        text, changed = markup.plain_text(text, options.keeps_tools)
     text = pc.utf8_trim_whitespace(text)
     lengths = pc.binary_length(text).to_numpy()
     is_deleted = lengths == len("[deleted]")  # The length spares hashing every text.
@@ -67,6 +67,20 @@ def speech(block: Block, options: ReadOptions, log: ReadLog) -> Block:
     # A bot and the agent who takes over from it are one assistant.
     people = np.where(sides == ASSISTANT, -1, speakers.people)
     return block.with_columns(side=pa.array(sides), person=pa.array(people))
+
+
+def system_prompts(block: Block, options: ReadOptions) -> pa.Array:
+    """Each dialog's system messages from before anyone speaks, as one text."""
+    speakers = Speakers(block.messages["speaker"], options)
+    names = np.array([plain_name(name) for name in speakers.names], object)
+    is_speech, owners = speakers.roles != Role.NOT_SPEECH, block.owners
+    spoken = np.cumsum(np.append(0, is_speech))
+    is_early = spoken[1:] == spoken[offsets(block.sizes)[owners]]
+    is_prompt = np.isin(names, SYSTEM_NAMES)[speakers.codes] & is_early
+    is_prompt |= (names == plain_name(SYSTEM_PROMPT))[speakers.codes]
+    sizes = np.bincount(owners[is_prompt], minlength=len(block.sizes))
+    texts = pa.ListArray.from_arrays(offsets(sizes), block.messages["text"].filter(is_prompt))
+    return pc.utf8_trim_whitespace(pc.binary_join(texts, "\n\n"))
 
 
 def merge(block: Block) -> Turns:

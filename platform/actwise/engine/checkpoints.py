@@ -8,18 +8,15 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from actwise.errors import Damaged, UserError
-from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
+from actwise.model.spec import SPEC
 from actwise.shards.format import checksum
 from actwise.storage import Location
 
 FORMAT_VERSION = 1
 RECORD, OPTIMIZER, MODEL = "checkpoint.json", "optimizer.safetensors", "model"
-MODEL_FILES = (WEIGHTS, TOKENIZER, SPEC)
-"""In the order of writing: a folder is a model once it has its spec."""
 
 
 @dataclass(frozen=True)
@@ -63,23 +60,11 @@ class Checkpoints:
                 return best
         return self.latest_whole(say)
 
-    def save(
-        self,
-        checkpoint: Checkpoint,
-        files: Mapping[str, Callable[[Path], object]],
-        check_lease: Callable[[], None],
-    ) -> None:
-        """Each of `files` fills a path. `check_lease` raises if the run is no longer ours."""
-        check_lease()
-        folder = self.folder(checkpoint)
-        folder.remove()
-        fields = dataclasses.asdict(checkpoint)
-        for name, fill in files.items():
-            with (folder / name).drafted() as draft:
-                fill(draft)
-                fields["checksums"][name] = Location.of(draft).checksum()
-        check_lease()
-        (folder / RECORD).write_record(FORMAT_VERSION, fields | {"checksum": _digest(fields)})
+    def publish(self, checkpoint: Checkpoint, checksums: Mapping[str, str]) -> None:
+        """Call this once the files in its folder are whole."""
+        fields = dataclasses.asdict(checkpoint) | {"checksums": dict(checksums)}
+        record = self.folder(checkpoint) / RECORD
+        record.write_record(FORMAT_VERSION, fields | {"checksum": _digest(fields)})
 
     def prune(self, keep: int) -> None:
         published = self.published()

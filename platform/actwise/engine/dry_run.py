@@ -1,5 +1,6 @@
 """A dry run: a few real steps, and what the whole run would take at that pace."""
 
+import dataclasses
 import math
 import statistics
 import time
@@ -10,7 +11,8 @@ import torch
 
 from actwise.engine.job import Job, Supervisor
 from actwise.engine.trainer import Trainer
-from actwise.model.devices import peak_memory_gb
+from actwise.model.devices import memory_bytes, peak_memory_gb
+from actwise.model.files import in_files
 
 _MOST_STEPS, _ENOUGH_SECONDS, _VALID_EXAMPLES = 20, 10, 64
 
@@ -43,6 +45,7 @@ def dry_run(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str,
     trainer.validate(sampled)
     validation_seconds = (time.perf_counter() - began) * scored / sampled
     validations = math.ceil(job.steps / (settings.valid_every or job.steps))
+    trainer.engine.state(next(in_files(trainer.engine.sizes.items())), keep=True)  # As a save does.
     (memory,) = trainer.engine.max_over_ranks(peak_memory_gb(device))
     trainer.engine.close()
     return {
@@ -54,5 +57,10 @@ def dry_run(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str,
         "examples_per_second": rows[0]["examples"] / seconds,
         "utilization": statistics.mean(row["utilization"] for row in timed),
         "peak_memory_gb": memory,
+        "estimated_memory_gb": trainer.workload.bytes_needed(trainer.strategy) / 1e9,
+        "device_memory_gb": memory_bytes(device) / 1e9,
+        "parameters": trainer.workload.parameters,
+        "trained_parameters": trainer.workload.trained_parameters,
+        **dataclasses.asdict(trainer.strategy),
         "hours": (job.steps * seconds + validations * validation_seconds) / 3600,
     }

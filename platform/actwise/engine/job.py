@@ -7,7 +7,7 @@ from typing import Any
 
 from actwise.batches.sampling import Mixture
 from actwise.engine.settings import TrainerSettings
-from actwise.model.spec import WEIGHTS, ModelSpec
+from actwise.model.spec import ModelSpec
 from actwise.recipes.settings import Stage
 from actwise.storage import Location
 from actwise.tasks.options import TaskOptions
@@ -33,8 +33,9 @@ class Job:
     """The lease under which this job writes the run."""
 
     @property
-    def backbone_weights(self) -> Location:
-        return self.run / SCRATCH / WEIGHTS
+    def backbone_folder(self) -> Location:
+        """It holds the safetensors files to start from, and nothing else."""
+        return self.run / SCRATCH / "backbone"
 
     @property
     def steps(self) -> int:

@@ -4,19 +4,16 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from actwise.engine.checkpoints import MODEL, MODEL_FILES, OPTIMIZER, Checkpoint, Checkpoints
+from actwise.engine.checkpoints import MODEL, Checkpoint, Checkpoints
 from actwise.engine.job import Job, Supervisor
+from actwise.engine.saving import CheckpointWriter
 from actwise.engine.trainer import Trainer
 from actwise.errors import UserError
 from actwise.evaluation.held_out import sample_replies
@@ -24,10 +21,12 @@ from actwise.evaluation.metrics import as_error
 from actwise.inference.loading import load_model
 from actwise.lease import check_owner
 from actwise.model.devices import peak_memory_gb
-from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
+from actwise.model.spec import SPEC, TOKENIZER, weight_files
 from actwise.tracking.metrics import MetricsRow, MetricsWriter
 
 MOST_SKIPS_IN_A_ROW = 5
+_MOST_PARAMETERS_FOR_SAMPLES = 4e8
+"""Sample replies are written by one rank's CPU, which must hold the whole model."""
 _DIVERGED_RATIO, _DIVERGED_MARGIN = 1.25, 1.0
 
 
@@ -45,7 +44,7 @@ def train(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str, A
         exits.callback(trainer.engine.close)
         loop = _Loop(trainer, found[0] or Checkpoint(step=0), supervisor, exits)
         finished = loop.run()
-        loop.wait_for_saving()
+        loop.saver.wait()
     return _publish_best(trainer, checkpoints, supervisor) if finished and is_main_rank else None
 
 
@@ -57,8 +56,10 @@ class _Loop:
         self.state = start
         self.checkpoints = Checkpoints(self.job.run)
         self.check_lease = functools.partial(check_owner, self.job.run, self.job.owner)
-        self.saver = exits.enter_context(ThreadPoolExecutor(1))
-        self.saving: Future[None] | None = None
+        thread = exits.enter_context(ThreadPoolExecutor(1))
+        self.saver = CheckpointWriter(
+            self.job, trainer.engine, supervisor, thread, self.check_lease
+        )
         self.saved_step, self.saved_at = start.step, time.monotonic()
         self.writer: MetricsWriter | None = None
         self.least_error = math.inf
@@ -80,8 +81,7 @@ class _Loop:
             if self.writer:
                 row |= {"skipped_steps": self.state.skipped, "restarts": self.supervisor.restarts}
                 self.writer.write(row | {"warming_up": int(step == first), "time": time.time()})
-            if self.saving and self.saving.done():
-                self.wait_for_saving()
+            self.saver.wait(only_if_done=True)
             overdue = time.monotonic() - self.saved_at > 60 * settings.checkpoint_minutes
             counted = (
                 settings.checkpoint_every is not None and step % settings.checkpoint_every == 0
@@ -97,11 +97,6 @@ class _Loop:
                 return False
         return True
 
-    def wait_for_saving(self) -> None:
-        if self.saving:
-            self.saving.result()
-            self.saving = None
-
     def _count(self, step: int, applied: bool) -> None:
         in_a_row = 0 if applied else self.state.skipped_in_a_row + 1
         skipped, initial_loss = self.state.skipped + (not applied), self.state.initial_loss
@@ -110,7 +105,7 @@ class _Loop:
             good = Checkpoint(step - in_a_row, skipped - in_a_row, initial_loss=initial_loss)
             if good.step > self.saved_step:
                 self._save(good)
-                self.wait_for_saving()
+                self.saver.wait()
             self.trainer.engine.barrier()  # No rank may end the job while rank 0 is still saving.
             raise UserError(
                 f"The gradient was not finite in {in_a_row} steps in a row, so the run stopped as "
@@ -135,7 +130,7 @@ class _Loop:
     def _check_divergence(self) -> None:
         initial, now = self.state.initial_loss, self.trainer.sample_loss()
         if initial is not None and now > _DIVERGED_RATIO * initial + _DIVERGED_MARGIN:
-            self.wait_for_saving()
+            self.saver.wait()
             self.trainer.engine.barrier()  # No rank may end the job while rank 0 is still saving.
             raise UserError(
                 f"The run has diverged: its loss on training examples went from {initial:.3g} to "
@@ -146,25 +141,10 @@ class _Loop:
     def _save(self, checkpoint: Checkpoint) -> None:
         if checkpoint.step == checkpoint.skipped:  # Adam has no state yet.
             return
-        self.wait_for_saving()
-        state = self.trainer.engine.state()
-        self.saved_step, self.saved_at = checkpoint.step, time.monotonic()
         if self.writer:
             self.writer.flush()  # So that no checkpoint is ever ahead of the metrics.
-            self.saving = self.saver.submit(self._write, checkpoint, *state)
-
-    def _write(
-        self, checkpoint: Checkpoint, weights: dict[str, Tensor], moments: dict[str, Tensor]
-    ) -> None:
-        files: dict[str, Callable[[Path], object]] = {
-            WEIGHTS: lambda path: safetensors.torch.save_file(weights, path),
-            OPTIMIZER: lambda path: safetensors.torch.save_file(moments, path),
-            TOKENIZER: lambda path: path.write_bytes(self.job.tokenizer.encode()),
-            SPEC: lambda path: path.write_bytes(self.job.spec.to_json()),
-        }
-        self.checkpoints.save(checkpoint, files, self.check_lease)
-        self.supervisor.saved()
-        self.checkpoints.prune(self.job.settings.keep_checkpoints)
+        self.saver.save(checkpoint)
+        self.saved_step, self.saved_at = checkpoint.step, time.monotonic()
 
 
 def _publish_best(
@@ -175,9 +155,13 @@ def _publish_best(
     if best is None:
         raise UserError("No step had a finite gradient, so there is no model. Lower --lr.")
     check_owner(job.run, job.owner)
-    for name in MODEL_FILES:
-        (checkpoints.folder(best) / name).copy_to(job.run / MODEL / name)
-    model = load_model(job.run / MODEL)
+    folder = checkpoints.folder(best)
+    # The spec comes last, since it makes the folder a model.
+    for file in (*weight_files(folder), folder / TOKENIZER, folder / SPEC):
+        supervisor.alive()
+        file.copy_to(job.run / MODEL / file.name)
+    peak_memory = peak_memory_gb(trainer.compute.device)
+    is_small = trainer.workload.parameters <= _MOST_PARAMETERS_FOR_SAMPLES
     return {
         "best_step": best.step,
         **{f"valid/{name}": value for name, value in (best.validation or {}).items()},
@@ -185,6 +169,7 @@ def _publish_best(
         "workers": trainer.engine.ranks,
         "device": trainer.compute.device.type,
         "precision": trainer.compute.precision,
-        "peak_memory_gb": peak_memory_gb(trainer.compute.device),
-        "samples": sample_replies(model, trainer.valid),
+        "peak_memory_gb": peak_memory,
+        **dataclasses.asdict(trainer.strategy),
+        "samples": sample_replies(load_model(job.run / MODEL), trainer.valid) if is_small else [],
     }

@@ -14,7 +14,7 @@ class OptimizationSettings(Settings):
     batch: PositiveInt | None = None
     """Examples (predicted replies) per step, over all workers."""
     lr: PositiveFloat | None = None
-    """The peak learning rate. Default: 3e-3 to 1e-4, by the model's hidden size."""
+    """The peak learning rate. Default: by the model's hidden size, and higher under --lora."""
     warmup: Share = 0.1
     """The share of steps over which the rate rises, before it falls linearly to 0."""
     weight_decay: NonNegativeFloat = 0.0
@@ -25,8 +25,9 @@ class OptimizationSettings(Settings):
     """Dropout on attention, hidden units and residual branches."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the order of examples, the hidden labels, new weights and dropout."""
-    softmax: Literal["sampled", "full"] = "sampled"
-    """Train against about 3,300 tokens at a step, or against all. Validation always uses all."""
+    softmax: Literal["sampled", "full"] | None = None
+    """Train against about 3,300 tokens at a step, or against all, which is a decoder's default.
+    Validation always uses all."""
     precision: Literal["fp32", "bf16"] | None = None
     """Default: bf16 where the hardware has it."""
 
@@ -43,8 +44,15 @@ class ValidationSettings(Settings):
 
 class ExecutionSettings(Settings):
     title = "speed, memory and checkpoints"
-    zero: Annotated[int, Field(ge=0, le=3)] = 1
-    """The DeepSpeed ZeRO stage, 0 to 3."""
+    zero: Annotated[int, Field(ge=0, le=3)] | None = None
+    """The DeepSpeed ZeRO stage, 0 to 3. Default: the lowest from 1 on at which the model fits."""
+    bf16_weights: bool | None = None
+    """Hold weights and gradients in bf16, beside an fp32 master copy. Default: for a model of 300M
+    parameters or more, and under --lora."""
+    activation_checkpointing: bool | None = None
+    """Compute each layer again in the backward pass. Default: where the model needs it to fit."""
+    offload: bool | None = None
+    """Keep Adam's state and the master weights in the host's memory. Default: as a last resort."""
     micro_tokens: PositiveInt | None = None
     """Tokens per micro-batch. Lower it to save memory. Default: fitted to the device."""
     compile: bool | None = None

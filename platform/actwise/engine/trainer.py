@@ -1,5 +1,7 @@
 """One rank's model and data. `Trainer.step` is the whole of a training step."""
 
+import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Iterator, Sequence
@@ -8,20 +10,23 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 from actwise.batches.hashing import mix
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler, Split
 from actwise.engine.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
 from actwise.engine.job import Job, Supervisor
+from actwise.engine.settings import TrainerSettings
 from actwise.engine.zero import Engine, Totals
 from actwise.evaluation.held_out import baselines, held_out_batches, pass_metrics, sum_dicts
 from actwise.evaluation.tasks import validate_task
-from actwise.inference.loading import read_tensors
-from actwise.model.compute import choose_compute
-from actwise.model.devices import ceiling_flops, peak_memory_gb
+from actwise.inference.loading import read_tensors, read_weights
+from actwise.model.compute import Compute
+from actwise.model.devices import best_precision, ceiling_flops, memory_bytes, peak_memory_gb
 from actwise.model.lm_head import VocabularySampler
-from actwise.model.spec import WEIGHTS
+from actwise.model.memory import Strategy, Workload
+from actwise.recipes.base import Recipe
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import recipe_class
 from actwise.recipes.step import Method, MicroBatch, Step
@@ -49,26 +54,30 @@ class Trainer:
         method = Method(job.loss_weights, settings.dropout or 0.0)
         model = recipe_class(job.spec.recipe)(job.spec, method, parse_tokenizer(job.tokenizer))
         self.model, folder = model, start and Checkpoints(job.run).folder(start)
+        precision = "bf16" if settings.bf16_weights else settings.precision
+        self.workload = _workload(model, precision or best_precision(device), device)
+        self.strategy = _plan(self.workload, settings, model.settings.max_zero, device)
         if folder:
-            model.load_state_dict(read_tensors(folder / WEIGHTS))
+            model.load_weights(read_weights(folder))
         else:
-            model.start_from(read_tensors(job.backbone_weights))
+            model.start_from(read_tensors(job.backbone_folder.children()))
             if job.spec.has_token_prior:
                 model.set_token_prior(self._token_counts)
-            model.to(device).prepare(self.sampler.split)
-        for module in (model, *model.backbones().values()):
-            module.register_forward_pre_hook(lambda *_: supervisor.alive())
-        if _should_compile(job, device):
+            (model if self.strategy.zero == 3 else model.to(device)).prepare(self.sampler.split)
+        for backbone in model.backbones().values():
+            backbone.tokens.register_forward_pre_hook(lambda *_: supervisor.alive())
+        if _should_compile(job, device, self.strategy):
             model.stack.compile_layers()
 
         self.vocabulary = self._vocabulary_sampler(device)
-        self.compute = choose_compute(model, device, settings.precision, settings.micro_tokens)
-        self.collator = Collator(model.to(device), self.compute)
+        self.compute = Compute(device, self.workload.precision, self.strategy.micro_tokens)
+        self.collator = Collator(model, self.compute)
         stated_flops = 1e12 * (settings.peak_tflops or 0)
         self.peak_flops = stated_flops or ceiling_flops(device, self.compute.precision)
-        self.engine = Engine(model, settings, self.compute, self.collator.idle_batch())
+        self.engine = Engine(self.collator, settings, self.strategy)
         if start and folder:
-            self.engine.restore(read_tensors(folder / OPTIMIZER), start.step - start.skipped)
+            state = read_weights(folder), read_weights(folder, OPTIMIZER)
+            self.engine.restore(*state, start.step - start.skipped)
 
     def steps(self, numbers: Sequence[int]) -> Iterator[MetricsRow]:
         """Train, and yield each step's metrics. The next batch is loaded during the step."""
@@ -98,7 +107,7 @@ class Trainer:
 
         if model.explores:
             seed = int(mix(step, job.settings.seed)[0] >> 32)
-            with self.compute.autocast():
+            with engine.whole_model(), self.compute.autocast():
                 now = Step(step, job.progress(step), seed, engine.gather)
                 examples, explored = model.eval().explore(examples, now)
             batches = self.collator.micro_batches(examples, progress=job.progress(step))
@@ -111,7 +120,7 @@ class Trainer:
             batch.counts["flops"] = self._flops(batch)
 
         # Each loss is divided by its count over all ranks, so the cut of the batch does not matter.
-        counts, batches = engine.start_step(batches)
+        counts, batches = engine.start_step(batches, job.progress(step))
         parts = []
         for batch in batches:
             sums = engine.forward(batch)
@@ -144,7 +153,7 @@ class Trainer:
         metrics |= model.split_scores(self.valid) | baselines(model, self.valid, num_replies)
         if task := self.job.task:
             ranks = engine.rank, engine.ranks, engine.gather
-            with self.compute.autocast():
+            with engine.whole_model(), self.compute.autocast():
                 metrics |= validate_task(model, self._task_corpus, num_replies, task, *ranks)
         return metrics
 
@@ -155,8 +164,9 @@ class Trainer:
 
     def _measure(self, split: Split, num_replies: int) -> Totals:
         model, rank, ranks = self.model.eval(), self.engine.rank, self.engine.ranks
-        batches = held_out_batches(model, split, num_replies, self.compute, rank, ranks)
-        return self.engine.measure(list(batches))
+        with self.engine.whole_model() if model.explores else contextlib.nullcontext():
+            batches = list(held_out_batches(model, split, num_replies, self.compute, rank, ranks))
+        return self.engine.measure(batches)
 
     def _flops(self, batch: MicroBatch) -> int:
         """Exact for the main backbone, and scaled by their tokens for any others."""
@@ -193,7 +203,30 @@ class Trainer:
             torch.cuda.set_device(self.compute.device)
 
 
-def _should_compile(job: Job, device: torch.device) -> bool:
+def _workload(model: Recipe, precision: str, device: torch.device) -> Workload:
+    parameters = sum(weight.numel() for weight in model.parameters())
+    trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    workers, on_gpu = dist.get_world_size(), device.type == "cuda"
+    return Workload(model.spec.config, parameters, trained, precision, workers, on_gpu)
+
+
+def _plan(
+    workload: Workload, settings: TrainerSettings, max_zero: int, device: torch.device
+) -> Strategy:
+    """For the smallest device, so that all ranks choose alike. CPU workers may share a node."""
+    sizes = [
+        memory_bytes(device) // (1 if workload.on_gpu else workload.workers)
+    ] * workload.workers
+    if workload.workers > 1:
+        dist.all_gather_object(sizes, sizes[0])
+    names = {field.name for field in dataclasses.fields(Strategy)}
+    stated = settings.model_dump(include=names, exclude_none=True)
+    return workload.plan(
+        min(sizes), stated | {"max_zero": min(max_zero, 2 if settings.compile else 3)}
+    )
+
+
+def _should_compile(job: Job, device: torch.device, strategy: Strategy) -> bool:
     if job.settings.compile is not None:
         return job.settings.compile
-    return device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and job.settings.zero < 3
+    return device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and strategy.zero < 3

@@ -1,5 +1,6 @@
 """The model under DeepSpeed: one update, and its state free of the stage and worker count."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,49 +15,89 @@ from torch import Tensor, nn
 
 from actwise.engine.settings import TrainerSettings
 from actwise.evaluation.held_out import sum_dicts
-from actwise.model.compute import Compute
-from actwise.recipes.base import Recipe
+from actwise.model.memory import Strategy
+from actwise.recipes.collator import Collator
 from actwise.recipes.step import MicroBatch
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _MEMORY = "recipe/"
 Totals = tuple[dict[str, Tensor], dict[str, int]]
 """Sums and counts over all ranks."""
+Tensors = dict[str, Tensor]
 
 
 class Engine:
-    """Every rank must make the same calls. Weights stay fp32; bf16 is the model's autocast."""
+    """Every rank must make the same calls."""
 
-    def __init__(
-        self, model: Recipe, config: TrainerSettings, compute: Compute, idle: MicroBatch
-    ) -> None:
-        self.model, self.compute = model, compute
+    def __init__(self, collator: Collator, settings: TrainerSettings, strategy: Strategy) -> None:
+        self.model, self.compute, self._collator = collator.recipe, collator.compute, collator
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
-        # One worker has nothing to partition, and ZeRO would only copy its gradients about.
-        self.stage = config.zero if self.ranks > 1 else 0
-        self._idle = idle
-        self._adam = torch.optim.AdamW(
-            model.parameters(),
-            eps=1e-6,
-            weight_decay=config.weight_decay,
-            fused=True,
-        )
+        self.stage, self._has_master_copy = strategy.zero, strategy.bf16_weights
+        model, config = self.model, _deepspeed_config(strategy, settings.clip)
+        self.sizes = {name: weight.numel() for name, weight in model.named_parameters()}
         # Disable DeepSpeed's shared-memory op: it compiles for a minute, and Gloo does its work.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-        self._engine, *_ = deepspeed.initialize(
-            model=model, optimizer=self._adam, config=_settings(self.stage, config.clip)
+        self._place(torch.bfloat16 if strategy.bf16_weights else torch.float32, config)
+        self._trained = {n: w for n, w in model.named_parameters() if w.requires_grad}
+        self._adam = torch.optim.AdamW(
+            self._trained.values(), eps=1e-6, weight_decay=settings.weight_decay, fused=True
         )
-        assert compute.device.type == "cpu" or self._engine.device == compute.device
-        self._engine.enable_backward_allreduce = self.ranks > 1
+        self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._adam, config=config)
+        assert self.compute.device.type == "cpu" or self._engine.device == self.compute.device
+        self._engine.enable_backward_allreduce = self.ranks > 1 or self.stage > 0
         if self.stage == 0:
             self._adam.register_step_pre_hook(self._skip_if_not_finite)
-        if self.stage == 3:  # The vocabulary head reads this table outside its own module.
-            deepspeed.zero.register_external_parameter(model, model.stack.tokens.weight)
+        for backbone in model.backbones().values():
+            backbone.sparse_gradients = self.stage < 2
+            backbone.recomputes = strategy.activation_checkpointing
+            for weight in backbone.shared_weights() if self.stage == 3 else ():
+                deepspeed.zero.register_external_parameter(model, weight)
+        self._idle = collator.idle_batch()
 
-    def start_step(self, batches: Sequence[MicroBatch]) -> tuple[dict[str, int], list[MicroBatch]]:
+    def _place(self, dtype: torch.dtype, config: Mapping[str, Any]) -> None:
+        """Copy the weights out of their mapped files. ZeRO 3 partitions each before the next."""
+        model, device = self.model, self.compute.device
+
+        class OneAtATime(nn.Module):
+            def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
+                for weight in model.parameters():
+                    weight.data = weight.data.to(device, dtype, copy=True)
+                    yield weight
+
+        if self.stage == 3:
+            deepspeed.comm.init_distributed(dist.get_backend())
+            deepspeed.zero.Init(OneAtATime(), config_dict_or_path=config, dtype=dtype)
+        else:
+            list(OneAtATime().parameters())
+        model.to(device)
+
+    def start_step(
+        self, batches: Sequence[MicroBatch], progress: float = 0.0
+    ) -> tuple[dict[str, int], list[MicroBatch]]:
         """The counts over all ranks, and the micro-batches to run."""
         self._engine.train()
-        return self._agree_on(batches, in_step=self.stage >= 2)
+        return self._agree_on(batches, progress, in_step=self.stage >= 2)
+
+    @contextlib.contextmanager
+    def whole_model(self) -> Iterator[None]:
+        """For decoding, where ranks make different numbers of passes. ZeRO 3 gathers all weights,
+        and its hooks, which would gather and release them at each pass, are set aside."""
+        if self.stage < 3:
+            yield
+            return
+        zero = self._engine.optimizer.parameter_offload
+        hooks = [*zero.forward_hooks, *zero.backward_hooks, zero.fwd_pre_hook]
+        before = [(table := hook.hooks_dict_ref(), dict(table)) for hook in hooks]
+        zero.partition_all_parameters()
+        for hook in hooks:
+            hook.remove()
+        try:
+            with deepspeed.zero.GatheredParameters(self.model.parameters()):
+                yield
+        finally:
+            for table, entries in before:
+                table.clear()
+                table.update(entries)
 
     def forward(self, batch: MicroBatch) -> dict[str, Tensor]:
         sums: dict[str, Tensor] = self._engine(batch, self.compute.precision)
@@ -70,7 +111,7 @@ class Engine:
         """Returns the gradient's norms. If `grad_norm` is not finite, nothing changed."""
         if self.stage < 2:
             self._complete_gradients()
-        watched = self.model.watched()
+        watched = self.model.watched() if self.stage < 2 else {}  # Later stages partition them.
         norms = {f"grad_norm/{name}": self._norm(part) for name, part in watched.items()}
         for group in self._adam.param_groups:
             group["lr"] = lr
@@ -83,7 +124,7 @@ class Engine:
     @torch.no_grad()
     def measure(self, batches: Sequence[MicroBatch]) -> Totals:
         self._engine.eval()
-        counts, padded = self._agree_on(batches, in_step=self.stage == 3)
+        counts, padded = self._agree_on(batches, 0.0, in_step=self.stage == 3)
         return self.sum_over_ranks(sum_dicts(map(self.forward, padded))), counts
 
     def max_over_ranks(self, *values: float) -> list[float]:
@@ -99,29 +140,37 @@ class Engine:
             dist.all_gather_object(values, value)
         return values
 
-    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Copies of the whole weights and Adam moments on rank 0, and nothing on the others."""
-        weights: dict[str, Tensor] = {}
-        moments: dict[str, Tensor] = {}
-        for name, weight in self.model.named_parameters():
-            whole, *rest = (t.detach() for t in self._whole(weight))
-            if self.rank == 0:
-                weights[name] = whole.to("cpu", copy=True)
-                moments |= {f"{name}/{k}": t.to("cpu", copy=True) for k, t in zip(_MOMENTS, rest)}
-        trained = dict(self.model.named_parameters())
-        fixed = {name: t for name, t in self.model.state_dict().items() if name not in trained}
-        weights |= {name: tensor.cpu() for name, tensor in fixed.items()}
-        return weights, moments | {_MEMORY + k: t for k, t in self.model.memory().items()}
+    def state(self, names: Sequence[str], keep: bool) -> tuple[Tensors, Tensors]:
+        """Whole copies of these weights and of their Adam moments, on the ranks that `keep`."""
+        weights: Tensors = {}
+        moments: Tensors = {}
+        for name in names:
+            copies = [t.detach().to("cpu", copy=True) for t in self._whole(name) if keep]
+            weights |= dict(zip([name], copies))
+            moments |= {f"{name}/{key}": copy for key, copy in zip(_MOMENTS, copies[1:])}
+        return weights, moments
 
-    def restore(self, moments: Mapping[str, Tensor], steps: int) -> None:
-        """Set Adam's state. The weights were set before DeepSpeed partitioned them."""
+    def other_state(self) -> tuple[Tensors, Tensors]:
+        """What the model's file and the optimiser's hold beside those. All ranks have the same."""
+        weights = dict(self.model.named_parameters(remove_duplicate=False))
+        fixed = {
+            name: t.cpu() for name, t in self.model.state_dict().items() if name not in weights
+        }
+        return fixed, {_MEMORY + name: t for name, t in self.model.memory().items()}
+
+    def restore(
+        self, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor], steps: int
+    ) -> None:
+        """Set the optimiser's state. The model's own was set before DeepSpeed partitioned it."""
         # Adam and ZeRO allocate their state in the first step, so take one that changes nothing.
         counts, (idle,) = self.start_step([])
         self.backward(self.model.objective(self.forward(idle), counts))
         self.optimizer_step(lr=0.0)
-        for name, weight in self.model.named_parameters():
+        for name, weight in self._trained.items():
             for key in _MOMENTS:
-                self._set_moment(weight, key, moments[f"{name}/{key}"].to(self.compute.device))
+                self._set_state(weight, key, moments[f"{name}/{key}"])
+            if self._has_master_copy:  # DeepSpeed made it from the rounded weights.
+                self._set_state(weight, None, weights[name])
         for state in self._adam.state.values():
             state["step"].fill_(steps)
         own = (name for name in moments if name.startswith(_MEMORY))
@@ -132,7 +181,7 @@ class Engine:
 
     def _complete_gradients(self) -> None:
         """Every rank must reduce the same dense tensors, whichever parts its batch has run."""
-        for weight in self.model.parameters():
+        for weight in self._trained.values():
             gradient = weight.grad
             weight.grad = torch.zeros_like(weight) if gradient is None else gradient.to_dense()
 
@@ -141,27 +190,35 @@ class Engine:
         if self.ranks > 1:  # DeepSpeed reduces them only within its step.
             gradients = [torch.cat([gradient.flatten() for gradient in gradients]) / self.ranks]
             dist.all_reduce(gradients[0])
-        return float(nn.utils.get_total_norm(gradients))
+        return float(nn.utils.get_total_norm([gradient.float() for gradient in gradients]))
 
-    def _whole(self, weight: nn.Parameter) -> Iterator[Tensor]:
-        if self.stage == 0:
+    def _whole(self, name: str) -> Iterator[Tensor]:
+        """A weight, and then its moments if it is trained."""
+        weight = self.model.get_parameter(name)
+        if not weight.requires_grad:
+            with deepspeed.zero.GatheredParameters(weight):
+                yield weight
+        elif self.stage == 0:
             yield from (weight, *(self._adam.state[weight][key] for key in _MOMENTS))
-            return
-        yield zero_state.safe_get_full_fp32_param(weight)
-        for key in _MOMENTS:
-            yield zero_state.safe_get_full_optimizer_state(weight, key)
+        else:
+            yield zero_state.safe_get_full_fp32_param(weight)
+            yield from (zero_state.safe_get_full_optimizer_state(weight, key) for key in _MOMENTS)
 
-    def _set_moment(self, weight: nn.Parameter, key: str, whole: Tensor) -> None:
+    def _set_state(self, weight: nn.Parameter, key: str | None, whole: Tensor) -> None:
+        """Set a moment, or without a `key` the master copy."""
         if self.stage == 0:
             self._adam.state[weight][key].copy_(whole)
         elif self.stage < 3:
             zero_state.safe_set_full_optimizer_state(weight, whole, key)
         else:  # DeepSpeed's setter for whole tensors fails where ranks do not divide their size.
-            parts = F.pad(whole.flatten(), (0, -whole.numel() % self.ranks)).view(self.ranks, -1)
-            zero_state.safe_set_local_optimizer_state(weight, parts[self.rank], key)
+            size = -(-whole.numel() // self.ranks)
+            part = whole.flatten()[self.rank * size :][:size].float()
+            zero_state.safe_set_local_optimizer_state(
+                weight, F.pad(part, (0, size - len(part))), key
+            )
 
     def _agree_on(
-        self, batches: Sequence[MicroBatch], in_step: bool
+        self, batches: Sequence[MicroBatch], progress: float, in_step: bool
     ) -> tuple[dict[str, int], list[MicroBatch]]:
         """Global counts, and the batches, padded with idle ones if all ranks must run as many."""
         own: Counter[str] = Counter()
@@ -169,7 +226,8 @@ class Engine:
             own.update(batch.counts)
         names = [*self._idle.counts, "flops"]
         lengths, *columns = zip(*self._from_each_rank([len(batches), *(own[n] for n in names)]))
-        idle = max(1, int(max(lengths)) if in_step else len(batches)) - len(batches)
+        if idle := max(1, int(max(lengths)) if in_step else len(batches)) - len(batches):
+            self._idle = self._collator.idle_batch(progress)
         counts = {name: int(sum(column)) for name, column in zip(names, columns)}
         return counts, [*batches, *[self._idle] * idle]
 
@@ -194,14 +252,17 @@ class Engine:
         adam.found_inf = (~self._engine.get_global_grad_norm().isfinite()).float().squeeze()
 
 
-def _settings(stage: int, clip: float) -> dict[str, Any]:
+def _deepspeed_config(strategy: Strategy, clip: float) -> dict[str, Any]:
     bucket = 1 << 24  # The default of 5e8 allocates 2 GB whatever the model's size.
     return {
         "train_micro_batch_size_per_gpu": 1,
         "managed_gradient_accumulation": False,  # The number of micro-batches varies by step.
         "gradient_clipping": clip,
+        "bf16": {"enabled": strategy.bf16_weights, "check_grad_overflow": True},
+        "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused AdamW needs no compiler.
         "zero_optimization": {
-            "stage": stage,
+            "stage": strategy.zero,
+            "offload_optimizer": {"device": "cpu" if strategy.offload else "none"},
             "overlap_comm": False,  # With torch.compile it has given NaN (DeepSpeed issue 8061).
             "reduce_bucket_size": bucket,
             "allgather_bucket_size": bucket,

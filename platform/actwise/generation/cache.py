@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from actwise.batches.packing import Pack, TokenSequence, length, pack
 from actwise.generation.prefixes import PrefixCache
+from actwise.model.attention import PositionBias
 from actwise.model.backbone import Attention, Backbone, Memory
 from actwise.model.cross_attention import with_zero_row
 from actwise.model.devices import padding_multiple, product_dtype, to_device
@@ -18,30 +19,44 @@ from actwise.model.devices import padding_multiple, product_dtype, to_device
 class LayerCache:
     """One attention's keys and values, padded, with room for more."""
 
-    def __init__(self, keys_values: Tensor, rows: Tensor, bias: Tensor, heads: int) -> None:
+    def __init__(
+        self,
+        keys_values: Tensor,
+        rows: Tensor,
+        bias: Tensor,
+        head_size: int,
+        by_position: tuple[PositionBias, Tensor] | None = None,
+    ) -> None:
         """`rows` [sequences, keys] picks from `keys_values`. `bias` [sequences, 1 or heads, 1,
-        keys + room] hides the padding."""
+        keys + room] hides the padding. `by_position` has the positions of all those keys."""
         self.bias, (count, self.used) = bias.to(keys_values.dtype), rows.shape
-        size = keys_values.shape[1] // 2 // heads
-        self.kept = keys_values.new_empty(2, count, heads, bias.shape[-1], size)
-        picked = keys_values.index_select(0, rows.flatten()).view(count, self.used, 2, heads, size)
-        self.kept[..., : self.used, :] = picked.permute(2, 0, 3, 1, 4)
+        self.by_position, kv_heads = by_position, keys_values.shape[1] // (2 * head_size)
+        self.kept = keys_values.new_empty(2, count, kv_heads, bias.shape[-1], head_size)
+        picked = keys_values.index_select(0, rows.flatten())
+        self.kept[..., : self.used, :] = picked.view(
+            count, self.used, 2, kv_heads, head_size
+        ).permute(2, 0, 3, 1, 4)
 
     def __call__(self, queries: Tensor, keys_values: Tensor | None = None) -> Tensor:
-        _, count, heads, _, size = self.kept.shape
+        _, count, kv_heads, _, size = self.kept.shape
         if keys_values is not None:
-            self.kept[..., self.used, :] = keys_values.view(count, 2, heads, size).transpose(0, 1)
+            self.kept[..., self.used, :] = keys_values.view(count, 2, -1, size).transpose(0, 1)
             self.used += 1
-        keys, values = self.kept[..., : self.used, :]
-        return F.scaled_dot_product_attention(
-            queries.view(count, heads, 1, size), keys, values, self.bias[..., : self.used]
-        ).reshape(count, -1)
+        (keys, values), bias = self.kept[..., : self.used, :], self.bias[..., : self.used]
+        if self.by_position:
+            position_bias, positions = self.by_position
+            distances = positions[:, : self.used] - positions[:, self.used - 1, None]
+            bias = bias + position_bias(distances[:, None, None]).to(bias.dtype)
+        grouped = queries.reshape(count, kv_heads, -1, size)  # A key head's queries are its rows.
+        return F.scaled_dot_product_attention(grouped, keys, values, bias).reshape(count, -1)
 
     def keep(self, rows: Tensor) -> None:
         used = self.kept[..., : self.used, :]
         self.kept = used.new_empty(2, len(rows), *self.kept.shape[2:])
         self.kept[..., : self.used, :] = used.index_select(1, rows)
         self.bias = self.bias[rows]
+        if self.by_position:
+            self.by_position = self.by_position[0], self.by_position[1][rows]
 
 
 def padded_indices(
@@ -72,7 +87,7 @@ class DecodingState:
         self.memories = memories
         self.stack, device = stack, stack.slot.device
         self.head = stack.head().to(product_dtype(stack.slot))  # Else autocast copies it each step.
-        self.head_bias = stack.head_bias()
+        self.head_bias = stack.head_bias().to(self.head.dtype)
         sequences = list(map(_with_last_output, sequences))
         known = [prefixes.known(sequence) if prefixes else [] for sequence in sequences]
         if prefixes:
@@ -92,6 +107,8 @@ class DecodingState:
         if (table := stack.bias_by_turn()) is not None:
             ages = F.pad(packed.turns[last, None] - packed.turns[rows], (0, max_new_tokens))
             bias = bias + table[:, ages.clamp(min=0)].transpose(0, 1)[:, :, None]
+        to_come = packed.positions[last, None] + torch.arange(1, max_new_tokens + 1, device=device)
+        positions = torch.cat([packed.positions[rows], to_come], 1)
         self.layer_caches: list[LayerCache] = []
         layers: list[Tensor] = []
 
@@ -101,8 +118,11 @@ class DecodingState:
                     earlier = [segment[len(layers)] for some in known for segment in some]
                     keys_values = _with_earlier(keys_values, earlier, packed)
                     layers.append(keys_values)
+                reach = packed.max_position + max_new_tokens
+                position_bias = stack.position_bias(len(self.layer_caches), reach)
+                by_position = (position_bias, positions) if position_bias else None
                 self.layer_caches.append(
-                    LayerCache(keys_values, rows, bias, stack.config.num_heads)
+                    LayerCache(keys_values, rows, bias, stack.config.head_size, by_position)
                 )
                 return attention(queries, keys_values)
 
@@ -114,17 +134,20 @@ class DecodingState:
             return
         inputs = (packed.tokens, packed.positions, packed.roles, packed.turns)
         x = stack.embed(*inputs, vectors)[packed.output_indices]
-        attentions = [caching(stack.attention(packed, packed.last, 0.0))] * stack.config.num_layers
-        self.states = stack.run_layers(x, attentions, None, 0.0)[-len(sequences) :]
+        attentions = list(map(caching, stack.masked_attentions(packed, packed.last, 0.0)))
+        new_positions = packed.positions[packed.output_indices]
+        self.states = stack.run_layers(x, new_positions, attentions, None, 0.0)[-len(sequences) :]
         prefixes.keep(sequences, layers)
 
     def logits(self) -> Tensor:
-        return torch.addmm(self.head_bias, self.states, self.head.T)
+        return torch.addmm(self.head_bias, self.states.to(self.head.dtype), self.head.T)
 
     def feed(self, tokens: Tensor) -> None:
         positions, roles, turns = self.inputs
         x = self.stack.embed(tokens, positions.add_(1), roles, turns, self.added)
-        self.states = self.stack.run_layers(x, self.layer_caches, None, 0.0, self.memories)
+        self.states = self.stack.run_layers(
+            x, positions, self.layer_caches, None, 0.0, self.memories
+        )
 
     def keep(self, rows: Tensor) -> None:
         self.inputs = [column[rows] for column in self.inputs]
@@ -152,7 +175,8 @@ class CachedMemory:
     def attention(self, layer: int, key_value: nn.Module, queries: Tensor) -> Tensor:
         if layer not in self.layer_caches:
             keys_values = key_value(with_zero_row(self.states[layer]))
-            self.layer_caches[layer] = LayerCache(keys_values, self.rows, self.bias, self.heads)
+            size = queries.shape[1] // self.heads
+            self.layer_caches[layer] = LayerCache(keys_values, self.rows, self.bias, size)
         return self.layer_caches[layer](
             queries, None if self.newest is None else key_value(self.newest)
         )
@@ -184,7 +208,7 @@ def _with_earlier(new: Tensor, earlier: list[Tensor], packed: Pack[Tensor]) -> T
 
 def _with_last_output(sequence: TokenSequence) -> TokenSequence:
     """The sequence with its last token as its only output."""
-    *earlier, end = (segment._replace(output=None) for segment in sequence)
+    *earlier, end = (segment._replace(output=None, is_shared=False) for segment in sequence)
     before = len(end.tokens) - 1
     last = end._replace(
         tokens=np.asarray(end.tokens[before:]),

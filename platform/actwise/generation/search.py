@@ -232,7 +232,7 @@ class Search:
 def cached_tokens(stack: Backbone) -> int:
     """How many tokens' keys and values a cache may hold."""
     return _CACHED_NUMBERS[stack.slot.device.type] // (
-        2 * stack.config.num_layers * stack.config.hidden_size
+        2 * stack.config.num_layers * stack.config.kv_size
     )
 
 

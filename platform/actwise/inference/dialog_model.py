@@ -11,7 +11,8 @@ from torch import Tensor
 
 from actwise.batches.layouts import Example, Views
 from actwise.corpus.provenance import add_acts, likely_acts
-from actwise.corpus.text.roles import Role, usual_role
+from actwise.corpus.text.roles import SYSTEM_NAMES, Role, plain_name, usual_role
+from actwise.corpus.text.tools import as_speech, definitions, split_calls
 from actwise.errors import UserError
 from actwise.recipes.base import REPLIES, Recipe, in_batches, with_reply, without_reply
 from actwise.shards.turn import ASSISTANT, USER, Ints, Turn
@@ -92,12 +93,15 @@ class DialogModel:
         written = recipe.respond(examples, recipe.decoding.changed(**decoding))
         return [
             {
-                "role": "assistant",
-                "content": recipe.text(tokens),
+                **self.as_message(recipe.text(tokens)),
                 "acts": [act for act, probability in probabilities.items() if probability > 0.5],
             }
             for tokens, probabilities in zip(written, self._acts(examples))
         ]
+
+    def as_message(self, text: str) -> ChatMessage:
+        content, calls = split_calls(text) if self.recipe.spec.chat_template else (text, [])
+        return {"role": "assistant", "content": content} | ({"tool_calls": calls} if calls else {})
 
     def _acts(self, examples: Sequence[Example]) -> list[dict[str, float]]:
         recipe, views = self.recipe, Views(reply=False)
@@ -120,16 +124,20 @@ class DialogModel:
         """As ingest stores a dialog, and then the reply that is to come."""
         examples = []
         for dialog in dialogs:
+            given: Any = dialog if isinstance(dialog, Mapping) else {}
+            messages, system = as_messages(dialog), ""
+            if self.recipe.spec.chat_template:
+                messages, system = list(map(_with_tools, messages)), _system_prompt(messages, given)
             turns = [
                 Turn(self._encode(turn["content"]), speaker, at > 0 and speaker == ASSISTANT)
-                for at, turn in enumerate(spoken(dialog))
+                for at, turn in enumerate(spoken(messages))
                 for speaker in [_SPEAKERS[turn["role"]]]
             ]
-            given: Any = dialog if isinstance(dialog, Mapping) else {}
             facts, known = (
                 list(map(self._encode, given.get(name) or ())) for name in ("persona", "knowledge")
             )
             reply = Turn(turns[0].tokens[:0], ASSISTANT, True, (), facts, known)
+            reply = reply._replace(system=self._encode(system).tolist())
             examples.append(Example([*turns, reply], [len(turns)], {}, content_key(turns)))
         return examples
 
@@ -151,6 +159,18 @@ def _checked(message: Any) -> ChatMessage:
     if not isinstance(content, str):
         content = " ".join(part.get("text") or part.get("refusal") or "" for part in content)
     return {**message, "role": _ROLES.get(usual_role(message["role"])), "content": content}
+
+
+def _with_tools(message: Mapping[str, Any]) -> ChatMessage:
+    side, text = as_speech(message["role"], _checked(message)["content"], message)
+    return {"role": side or message["role"], "content": text}
+
+
+def _system_prompt(messages: ChatMessages, record: Mapping[str, Any]) -> str:
+    """As ingest stores it."""
+    first = itertools.takewhile(lambda m: plain_name(m["role"]) in SYSTEM_NAMES, messages)
+    texts = [*(_checked(m)["content"] for m in first), record.get("system")]
+    return "\n\n".join(filter(None, [*texts, definitions(record.get("tools"))])).strip()
 
 
 def as_messages(dialog: DialogInput) -> ChatMessages:

@@ -11,7 +11,7 @@ import safetensors
 
 from actwise.engine.checkpoints import model_folder
 from actwise.errors import UserError
-from actwise.model.spec import WEIGHTS, ModelSpec
+from actwise.model.spec import WEIGHTS, ModelSpec, weight_files
 from actwise.recipes.registry import settings_class
 from actwise.storage import Location
 from actwise.tagging.tagger import Tagger
@@ -43,7 +43,8 @@ class Labeler:
 
     @property
     def weights(self) -> Location:
-        return self.folder / WEIGHTS
+        """The file that holds the tagger."""
+        return weight_files(self.folder)[0]
 
     @property
     def has_states(self) -> bool:

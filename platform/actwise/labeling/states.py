@@ -39,6 +39,6 @@ def inferred_states(
 @functools.lru_cache(maxsize=1)
 def _loaded(folder: Location, stamp: str) -> Supervised:
     """A worker keeps its model from job to job."""
-    model = load_model(folder).to(best_device())
+    model = load_model(folder, best_device())
     assert isinstance(model, Supervised)
     return model

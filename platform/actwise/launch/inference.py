@@ -22,7 +22,7 @@ def map_over_workers(
 
     def share(rank: int, threads: int | None = None) -> T:
         torch.set_num_threads(threads or torch.get_num_threads())
-        model = load_model(folder).to(best_device())
+        model = load_model(folder, best_device())
         with choose_compute(model, model.device, precision).autocast(), torch.no_grad():
             return work(model, rank, workers)
 

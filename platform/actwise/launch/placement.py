@@ -23,7 +23,7 @@ class Placement:
     @property
     def preset(self) -> str:
         """The default for this hardware."""
-        return "base" if self.gpu else "tiny"
+        return "large" if self.gpu else "tiny"
 
     def __str__(self) -> str:
         return f"{self.workers} {'GPU' if self.gpu else 'CPU'} worker{'s' * (self.workers > 1)}"

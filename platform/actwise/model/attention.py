@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
@@ -14,6 +15,18 @@ from actwise.batches.packing import AttentionBlock, BlockMask
 from actwise.model.dropout import dropout
 
 _F = TypeVar("_F")
+PositionBias = Callable[[Tensor], Tensor]
+"""From each key's position less its query's, [sequences, 1, queries, keys], to an additive bias."""
+
+
+@dataclass(frozen=True)
+class SlidingWindow:
+    """A `PositionBias` that hides the keys that are at least `size` positions away."""
+
+    size: int
+
+    def __call__(self, distances: Tensor) -> Tensor:
+        return torch.where(distances.abs() < self.size, 0.0, -math.inf)
 
 
 def _without_cpu_autocast(function: _F) -> _F:
@@ -39,19 +52,24 @@ class AttentionMask:
         turns: Tensor,
         turn_bias: Tensor | None,
         dtype: torch.dtype,
+        positions: Tensor | None = None,
+        position_bias: PositionBias | None = None,
     ) -> AttentionMask:
         """`turn_bias` [heads, distances] is added by how many turns back a key lies."""
         ranges = block_mask.ranges.split(
             [b.sequences * b.queries for b in block_mask.blocks], dim=1
         )
-        key_turns = turns[block_mask.keys].split([b.sequences * b.keys for b in block_mask.blocks])
+        inputs = torch.stack([turns, turns if positions is None else positions])
+        of_keys = inputs[:, block_mask.keys].split(
+            [b.sequences * b.keys for b in block_mask.blocks], dim=1
+        )
         biases, dtype = [], _fast_dtype(dtype, turns.device)
-        for block, own, key_turn in zip(block_mask.blocks, ranges, key_turns):
-            own = own.reshape(4, block.sequences, 1, block.queries, 1)
-            key_turn = key_turn.view(block.sequences, 1, 1, block.keys)
+        for block, own, key in zip(block_mask.blocks, ranges, of_keys):
+            own = own.reshape(5, block.sequences, 1, block.queries, 1)
+            key = key.reshape(2, block.sequences, 1, 1, block.keys)
             biases.append(
                 [
-                    _bias(own[..., rows, :], key_turn[..., :keys], turn_bias, dtype)
+                    _bias(own[..., rows, :], key[..., :keys], turn_bias, position_bias).to(dtype)
                     for rows, keys in block.bands
                 ]
             )
@@ -70,11 +88,14 @@ def _fast_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "cpu" and dtype == torch.bfloat16 else dtype
 
 
-def _bias(ranges: Tensor, key_turn: Tensor, turn_bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    prefix, start, end, turn = ranges
+def _bias(
+    ranges: Tensor, of_keys: Tensor, turn_bias: Tensor | None, position_bias: PositionBias | None
+) -> Tensor:
+    (prefix, start, end, turn, position), (key_turn, key_position) = ranges, of_keys
     key = torch.arange(key_turn.shape[-1], device=ranges.device)
-    seen = (key < prefix) | ((key >= start) & (key < end))
-    bias = torch.where(seen, 0.0, -math.inf).to(dtype)
+    bias = torch.where((key < prefix) | ((key >= start) & (key < end)), 0.0, -math.inf)
+    if position_bias:
+        bias = bias + position_bias(key_position - position)
     return bias if turn_bias is None else bias + _by_distance(turn_bias, turn, key_turn)
 
 
@@ -91,19 +112,18 @@ def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
 def attend(
     queries: Tensor, keys_values: Tensor, mask: AttentionMask, heads: int, dropout_rate: float
 ) -> Tensor:
-    """[queries, hidden] and [tokens, 2 x hidden] → [queries, hidden]"""
+    """[queries, heads x size] and [tokens, 2 x key heads x size] → [queries, heads x size]"""
     size = queries.shape[1] // heads
+    kv_heads = keys_values.shape[1] // (2 * size)
     blocks, dtype = mask.blocks, _fast_dtype(queries.dtype, queries.device)
     queries, keys_values = queries.to(dtype), keys_values.to(dtype)
     qs = queries.index_select(0, mask.queries).split([b.sequences * b.queries for b in blocks])
     kvs = keys_values.index_select(0, mask.keys).split([b.sequences * b.keys for b in blocks])
-    kernel = (
-        _explicit_attention if dropout_rate and queries.is_cpu else F.scaled_dot_product_attention
-    )
+    kernel = _explicit_attention if dropout_rate and queries.is_cpu else _fused_attention
     outputs = []
     for block, q, kv, biases in zip(blocks, qs, kvs, mask.biases):
         q = q.view(block.sequences, block.queries, heads, size).transpose(1, 2)
-        k, v = (x.transpose(1, 2) for x in kv.view(block.sequences, -1, 2, heads, size).unbind(2))
+        k, v = kv.view(block.sequences, -1, 2, kv_heads, size).transpose(1, 3).unbind(2)
         bands = [
             kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, dropout_rate).transpose(
                 1, 2
@@ -115,6 +135,13 @@ def attend(
         mask.padded_indices, (0, len(queries) - len(mask.padded_indices))
     )  # As the rows are padded.
     return torch.cat(outputs).flatten(1).index_select(0, places)
+
+
+def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float) -> Tensor:
+    groups = q.shape[1] // k.shape[1]
+    if groups > 1 and not q.is_cpu:  # The GPU kernel that takes a mask has no grouped heads.
+        k, v, groups = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1), 1
+    return F.scaled_dot_product_attention(q, k, v, bias, dropout_rate, enable_gqa=groups > 1)
 
 
 def _explicit_attention(

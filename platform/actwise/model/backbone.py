@@ -3,17 +3,22 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from actwise.batches.packing import BlockMask, Pack
-from actwise.model.attention import AttentionMask, attend
+from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
+from actwise.batches.packing import SLOT, BlockMask, Pack
+from actwise.model.attention import AttentionMask, PositionBias, attend
 from actwise.model.devices import pad_rows, product_dtype
 from actwise.model.lm_head import Candidates, sampled_nll, summed_nll, token_nll
 from actwise.model.spec import ModelSpec
 
+# Adam moves a weight by about the learning rate each step. That suits weights of 0.02, and is
+# too slow for a bias of a few nats, so the bias is stored this much smaller.
+TURN_BIAS_SCALE = 20.0
 Attention = Callable[[Tensor, Tensor], Tensor]
 """From queries, and keys joined with values, to the attended values: over a pack or a KV cache."""
 
@@ -33,6 +38,9 @@ class Backbone(nn.Module, ABC):
     """An architecture supplies `embed` and `run_layers`. Masks and the LM head are shared."""
 
     tokens: nn.Embedding
+    roles: nn.Embedding | None
+    turns: nn.Embedding | None
+    turn_bias: nn.Parameter | None
     output_tokens: Tensor | None
     """The tokens that it can write, if not all."""
     head_rows: Tensor
@@ -41,6 +49,11 @@ class Backbone(nn.Module, ABC):
     """A fixed bias of the logits: each token's log-frequency, or else zeros."""
     candidates: Candidates | None = None
     """While set, training takes a sampled softmax over these tokens."""
+    sparse_gradients = True
+    """A CPU adds the input's sparse gradient to the LM head's dense one faster than it fills and
+    adds a second dense one. ZeRO 2 and 3 take only dense ones."""
+    recomputes = False
+    """Whether the backward pass computes each layer's activations again, to save memory."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -54,6 +67,29 @@ class Backbone(nn.Module, ABC):
         self.register_buffer("head_rows", rows, persistent=False)
         self.register_buffer("token_prior", torch.zeros(config.vocab_size), spec.has_token_prior)
 
+    def add_dialog_inputs(self, spec: ModelSpec, std: float) -> None:
+        """What tells an encoder who spoke, and how long ago."""
+        config = self.config
+        self.roles = new_embedding(2, config.hidden_size, std) if config.is_encoder else None
+        has_turns = spec.layout == "turn"
+        self.turns = new_embedding(MAX_TURNS + 1, config.hidden_size, std) if has_turns else None
+        self.turn_bias = None
+        if spec.layout == "dialog" and not config.has_rotary_positions:
+            # Replies share their history here, so a turn's age cannot be an input embedding.
+            slopes = 2.0 ** -torch.linspace(0, 4, config.num_heads)
+            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).to(slopes).log1p() * 2
+            self.turn_bias = nn.Parameter(bias / TURN_BIAS_SCALE)
+
+    def with_dialog_inputs(
+        self, x: Tensor, tokens: Tensor, roles: Tensor, turns: Tensor, added: Tensor | None
+    ) -> Tensor:
+        if self.roles is not None:
+            x = x + self.roles(roles.clamp(max=1))
+        if self.turns is not None:
+            x = x + self.turns(turns)
+        x = torch.where(tokens[:, None] == SLOT, self.slot, x)
+        return x if added is None else x + added
+
     @abstractmethod
     def embed(
         self, tokens: Tensor, positions: Tensor, roles: Tensor, turns: Tensor, added: Tensor | None
@@ -64,6 +100,7 @@ class Backbone(nn.Module, ABC):
     def run_layers(
         self,
         x: Tensor,
+        positions: Tensor,
         attentions: Sequence[Attention],
         output_indices: Tensor | None,
         dropout_rate: float,
@@ -80,9 +117,32 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def compile_layers(self) -> None: ...
 
+    def call_layer(self, layer: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        if self.recomputes and torch.is_grad_enabled():
+            return cast(Tensor, checkpoint(layer, *arguments, use_reentrant=False))
+        return layer(*arguments)
+
     def bias_by_turn(self) -> Tensor | None:
         """[heads, distances]: an attention bias by how many turns back a key lies."""
+        return None if self.turn_bias is None else self.turn_bias * TURN_BIAS_SCALE
+
+    def position_bias(self, layer: int, max_position: int) -> PositionBias | None:
         return None
+
+    def tables(self) -> list[nn.Parameter]:
+        """The input embeddings, and the output embeddings if they are others."""
+        return [cast(nn.Parameter, self.tokens.weight)]
+
+    def shared_weights(self) -> list[nn.Parameter]:
+        """Those that are read outside their own module's forward, which ZeRO 3 must be told."""
+        return [*self.parameters(recurse=False), cast(nn.Parameter, self.tokens.weight)]
+
+    def output_table(self) -> Tensor:
+        return self.tables()[-1]
+
+    def take(self, stored: Mapping[str, Tensor]) -> None:
+        """Start from what fits of these weights. A table may have more rows than they do."""
+        copy_fitting(dict(self.named_parameters()), stored)
 
     def forward(
         self,
@@ -94,32 +154,36 @@ class Backbone(nn.Module, ABC):
     ) -> dict[str, Tensor]:
         """The final states of the pack's output tokens, by name."""
         x = self.embed(pack.tokens, pack.positions, pack.roles, pack.turns, added)
-        indices = pack.output_indices
+        positions, indices = pack.positions, pack.output_indices
         if not memories:
-            x, indices = pad_rows(x), pad_rows(indices)
+            x, positions, indices = pad_rows(x), pad_rows(positions), pad_rows(indices)
         attentions = attentions or self.attentions(pack, dropout_rate)
-        x = self.run_layers(x, attentions, indices, dropout_rate, memories)
+        x = self.run_layers(x, positions, attentions, indices, dropout_rate, memories)
         parts = x[: len(pack.output_indices)].split(list(pack.output_counts.values()))
         return dict(zip(pack.output_counts, parts))
 
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
-        """One for each layer. The last layer's queries are the output tokens alone."""
-        inner = self.attention(pack, pack.inner, dropout_rate)
-        last = self.attention(pack, pack.last, dropout_rate)
-        return [*[inner] * (self.config.num_layers - 1), last]
+        """One for each layer."""
+        return self.masked_attentions(pack, pack.inner, dropout_rate)
 
-    def attention(
+    def masked_attentions(
         self, pack: Pack[Tensor], block_mask: BlockMask[Tensor], dropout_rate: float
-    ) -> Attention:
-        mask = AttentionMask.of(
-            block_mask, pack.turns, self.bias_by_turn(), product_dtype(self.slot)
-        )
-        heads = self.config.num_heads
-        return functools.partial(attend, mask=mask, heads=heads, dropout_rate=dropout_rate)
+    ) -> list[Attention]:
+        @functools.cache  # Layers with the same bias share a mask.
+        def attention(position_bias: PositionBias | None) -> Attention:
+            turn_bias, dtype = self.bias_by_turn(), product_dtype(self.slot)
+            mask = AttentionMask.of(
+                block_mask, pack.turns, turn_bias, dtype, pack.positions, position_bias
+            )
+            heads = self.config.num_heads
+            return functools.partial(attend, mask=mask, heads=heads, dropout_rate=dropout_rate)
+
+        layers = range(self.config.num_layers)
+        return [attention(self.position_bias(layer, pack.max_position)) for layer in layers]
 
     def head(self) -> Tensor:
         """The output embedding of each token that can be written."""
-        table = self.tokens.weight
+        table = self.output_table()
         return table if self.output_tokens is None else table.index_select(0, self.output_tokens)
 
     def head_bias(self) -> Tensor:
@@ -140,11 +204,18 @@ class Backbone(nn.Module, ABC):
 
     def flops(self, pack: Pack[Tensor], predicted_tokens: int) -> int:
         """The arithmetic that a forward and backward pass need: no padding, no masked pair."""
-        config, tokens = self.config, len(pack.tokens)
-        hidden, inner_layers = config.hidden_size, config.num_layers - 1
-        keys_values = tokens * config.num_layers * 2 * hidden
-        queries = tokens * inner_layers + len(pack.output_indices)
-        other_weights = queries * 2 * (hidden + config.intermediate_size)
-        pairs = 2 * (inner_layers * pack.attended_pairs[0] + pack.attended_pairs[1])
         words = len(self.candidates.tokens if self.candidates else self.head_bias())
-        return 6 * hidden * (keys_values + other_weights + pairs + predicted_tokens * words)
+        return self.layer_flops(pack) + 6 * self.config.hidden_size * predicted_tokens * words
+
+    @abstractmethod
+    def layer_flops(self, pack: Pack[Tensor]) -> int: ...
+
+
+def new_embedding(count: int, size: int, std: float = 0.02) -> nn.Embedding:
+    return nn.Embedding(count, size, _weight=torch.empty(count, size).normal_(std=std))
+
+
+def copy_fitting(weights: Mapping[str, Tensor], stored: Mapping[str, Tensor]) -> None:
+    for name, weight in weights.items():
+        if name in stored and stored[name].shape[1:] == weight.shape[1:]:
+            weight.data[: len(stored[name])] = stored[name][: len(weight)]

@@ -85,11 +85,12 @@ class CrossStack(Stack):
     """Every layer computes every token."""
 
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
-        return [self.attention(pack, pack.inner, dropout_rate)] * len(self.layers)
+        return self.masked_attentions(pack, pack.inner, dropout_rate)
 
     def run_layers(
         self,
         x: Tensor,
+        positions: Tensor,
         attentions: Sequence[Attention],
         rows: Tensor | None,
         dropout_rate: float,
@@ -97,9 +98,9 @@ class CrossStack(Stack):
     ) -> Tensor:
         for at, (layer, attention) in enumerate(zip(self.layers, attentions)):
             assert isinstance(layer, Layer)
-            x = layer.mlp_block(
-                self.attention_block(at, layer, x, attention, memories, dropout_rate), dropout_rate
-            )
+            inputs = at, layer, x, attention, memories, dropout_rate
+            x = self.call_layer(self.attention_block, *inputs)
+            x = self.call_layer(layer.mlp_block, x, dropout_rate)
         return self.final_norm(x if rows is None else x.index_select(0, rows))
 
     def attention_block(
@@ -178,7 +179,7 @@ class SerialCrossStack(CrossStack):
     def self_attention_states(self, pack: Pack[Tensor], dropout_rate: float) -> list[Tensor]:
         """What each layer's self-attention makes of the pack's embeddings."""
         x = self.embed(pack.tokens, pack.positions, pack.roles, pack.turns, None)
-        attention = self.attention(pack, pack.inner, dropout_rate)
+        attention, *_ = self.attentions(pack, dropout_rate)
         layers = [layer for layer in self.layers if isinstance(layer, Layer)]
         return [
             self.attention_block(at, layer, x, attention, (), dropout_rate)

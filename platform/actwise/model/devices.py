@@ -1,6 +1,7 @@
 """What the hardware can do, and how arrays get there."""
 
 import dataclasses
+import os
 import resource
 import sys
 import time
@@ -74,6 +75,13 @@ def now(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
     return time.perf_counter()
+
+
+def memory_bytes(device: torch.device) -> int:
+    """The device's size and not what is free on it, so that a resumed run cuts batches alike."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def peak_memory_gb(device: torch.device) -> float:

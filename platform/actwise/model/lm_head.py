@@ -1,4 +1,4 @@
-"""The tied vocabulary head, with the logits of only a few rows in memory at a time."""
+"""The vocabulary head, with the logits of only a few rows in memory at a time."""
 
 import math
 from typing import Any, NamedTuple
@@ -120,7 +120,7 @@ class _SummedNll(torch.autograd.Function):
         nll = states.new_zeros((), dtype=torch.float32)
         states_grad, table_grad = torch.empty_like(states), table
         labels_grad = torch.empty(len(states), device=rows.device)
-        step = CPU_ROWS if states.is_cpu else GPU_ROWS
+        step, trains_table = CPU_ROWS if states.is_cpu else GPU_ROWS, ctx.needs_input_grad[1]
         for first in range(0, max(len(states), 1), step):  # No rows still give a gradient of 0.
             some = slice(first, first + step)
             padded = torch.addmm(bias, rows[some], words.T)
@@ -145,11 +145,12 @@ class _SummedNll(torch.autograd.Function):
                     p.scatter_(1, columns[some], -wrong[:, None].to(p.dtype))
                 padded[len(p) :] = 0
                 states_grad[some] = (padded @ words)[: len(p)]
+            if train and trains_table:
                 part = padded.T @ rows[some]
                 table_grad = table_grad.add_(part) if first else part.to(table.dtype)
         ctx.gradients = (
             states_grad,
-            table_grad[:size],
+            table_grad[:size] if trains_table else None,
             None if label_logits is None else labels_grad,
         )
         return nll
@@ -159,4 +160,5 @@ class _SummedNll(torch.autograd.Function):
         states_grad, table_grad, labels_grad = ctx.gradients
         del ctx.gradients
         labels_grad = None if labels_grad is None else labels_grad * scale
-        return states_grad.mul_(scale), table_grad.mul_(scale), None, labels_grad, None, None
+        table_grad = None if table_grad is None else table_grad.mul_(scale)
+        return states_grad.mul_(scale), table_grad, None, labels_grad, None, None

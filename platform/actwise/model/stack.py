@@ -6,16 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
-from actwise.batches.packing import SLOT
-from actwise.model.backbone import Attention, Backbone, Memory
+from actwise.batches.packing import Pack
+from actwise.model.backbone import Attention, Backbone, Memory, new_embedding
 from actwise.model.dropout import add_dropped, dropout
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.weights import from_transformers
 
-# Adam moves a weight by about the learning rate each step. That suits weights of 0.02, and is
-# too slow for a bias of a few nats, so the bias is stored this much smaller.
-TURN_BIAS_SCALE = 20.0
 Norm = Callable[[Tensor], Tensor]
 
 
@@ -74,38 +70,25 @@ class Stack(Backbone):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         config, hidden = spec.config, spec.config.hidden_size
-        self.tokens = _embedding(config.vocab_size, hidden)
-        self.positions = _embedding(config.max_positions, hidden)
-        self.roles = _embedding(2, hidden) if config.is_encoder else None
-        self.turns = _embedding(MAX_TURNS + 1, hidden) if spec.layout == "turn" else None
-        self.turn_bias = None
-        if spec.layout == "dialog":
-            # Replies share their history here, so a turn's age cannot be an input embedding.
-            slopes = 2.0 ** -torch.linspace(0, 4, config.num_heads)
-            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).to(slopes).log1p() * 2
-            self.turn_bias = nn.Parameter(bias / TURN_BIAS_SCALE)
+        self.tokens = new_embedding(config.vocab_size, hidden)
+        self.positions = new_embedding(config.max_positions, hidden)
+        self.add_dialog_inputs(spec, std=0.02)
         self.norm = nn.LayerNorm(hidden, config.norm_eps)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.num_layers))
 
     def embed(
         self, tokens: Tensor, positions: Tensor, roles: Tensor, turns: Tensor, added: Tensor | None
     ) -> Tensor:
-        # The LM head gives the table a dense gradient. A CPU adds a sparse one to that faster
-        # than it fills and adds a second dense one.
-        self.tokens.sparse = tokens.is_cpu
+        self.tokens.sparse = self.sparse_gradients and tokens.is_cpu
         x = self.tokens(tokens.clamp(min=0)) + self.positions(positions)
-        if self.roles is not None:
-            x = x + self.roles(roles.clamp(max=1))
-        if self.turns is not None:
-            x = x + self.turns(turns)
-        x = torch.where(tokens[:, None] == SLOT, self.slot, x)
-        x = x if added is None else x + added
+        x = self.with_dialog_inputs(x, tokens, roles, turns, added)
         embedded: Tensor = self.norm(x) if self.config.is_encoder else x
         return embedded
 
     def run_layers(
         self,
         x: Tensor,
+        positions: Tensor,
         attentions: Sequence[Attention],
         output_indices: Tensor | None,
         dropout_rate: float,
@@ -113,15 +96,28 @@ class Stack(Backbone):
     ) -> Tensor:
         for layer, attention in zip(self.layers, attentions):
             indices = output_indices if layer is self.layers[-1] else None
-            x = layer(x, indices, attention, dropout_rate)
+            x = self.call_layer(layer, x, indices, attention, dropout_rate)
         return self.final_norm(x)
 
     def final_norm(self, x: Tensor) -> Tensor:
         normed: Tensor = x if self.config.is_encoder else self.norm(x)
         return normed
 
-    def bias_by_turn(self) -> Tensor | None:
-        return None if self.turn_bias is None else self.turn_bias * TURN_BIAS_SCALE
+    def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
+        """The last layer's queries are the output tokens alone."""
+        inner, last = (
+            self.masked_attentions(pack, m, dropout_rate) for m in (pack.inner, pack.last)
+        )
+        return [*inner[:-1], last[-1]]
+
+    def layer_flops(self, pack: Pack[Tensor]) -> int:
+        config, tokens = self.config, len(pack.tokens)
+        hidden, inner_layers = config.hidden_size, config.num_layers - 1
+        keys_values = tokens * config.num_layers * 2 * hidden
+        queries = tokens * inner_layers + len(pack.output_indices)
+        other_weights = queries * 2 * (hidden + config.intermediate_size)
+        pairs = 2 * (inner_layers * pack.attended_pairs[0] + pack.attended_pairs[1])
+        return 6 * hidden * (keys_values + other_weights + pairs)
 
     def pretrained_weights(
         self, stored: Mapping[str, Tensor], first_token: int
@@ -131,7 +127,3 @@ class Stack(Backbone):
     def compile_layers(self) -> None:
         for layer in self.layers:
             layer.after_attention = torch.compile(layer.after_attention, dynamic=True)  # type: ignore[assignment,arg-type]
-
-
-def _embedding(count: int, size: int) -> nn.Embedding:
-    return nn.Embedding(count, size, _weight=torch.empty(count, size).normal_(std=0.02))

@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, cast
 import numpy as np
 import torch
 from tokenizers import Tokenizer
+from tokenizers.models import WordPiece
 from torch import Tensor, nn
 
-from actwise.batches.layouts import LAYOUTS, OUTPUT_NAMES, Example, Piece, Views
-from actwise.batches.packing import Pack, TokenSequence, length, pack
-from actwise.corpus.text.spelling import respaced
+from actwise.batches.layouts import OUTPUT_NAMES, Example, Piece, Views
+from actwise.batches.packing import Pack, Segment, TokenSequence, length, pack
+from actwise.corpus.text.spelling import respaced, with_wide_punctuation
+from actwise.errors import Damaged
 from actwise.generation.cache import DecodingState
 from actwise.generation.prefixes import PrefixCache
 from actwise.generation.search import Search, cached_tokens
 from actwise.generation.settings import Decoding
-from actwise.model.backbone import Backbone
+from actwise.model.backbone import Backbone, copy_fitting
 from actwise.model.devices import padding_multiple, to_device
+from actwise.model.lora import plain_name
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
 from actwise.recipes.settings import RecipeSettings
@@ -72,7 +75,7 @@ class Recipe(nn.Module, Generic[TargetsT]):
         self.spec, self.method, self.tokenizer = spec, method or Method(), tokenizer
         self.weights = {name: self.method.weights.get(name, 1.0) for name in self.losses}
         self.settings = self.Settings.of(spec.options, self.weights)
-        self.layout = LAYOUTS[spec.layout](spec.bos, spec.eos, spec.limits)
+        self.layout = spec.make_layout()
         self.stack = self.new_backbone()
         self._prefixes: PrefixCache | None = None
 
@@ -131,15 +134,29 @@ class Recipe(nn.Module, Generic[TargetsT]):
             stored = {f"stack.{name}": tensor for name, tensor in weights.items()}
         if not self.settings.inherits_acts:
             stored = {name: t for name, t in stored.items() if not name.startswith("act_head.")}
-        for name, weight in self.named_parameters():
-            if name in stored and stored[name].shape[1:] == weight.shape[1:]:
-                weight.data[: len(stored[name])] = stored[name][: len(weight)]
+        backbones = self.backbones()
+        heads = {n: w for n, w in self.named_parameters() if n.partition(".")[0] not in backbones}
+        copy_fitting(heads, stored)
+        self.stack.take(_within(stored, "stack"))
         if (prior := stored.get("stack.token_prior")) is not None:
             self.stack.token_prior.fill_(prior.min())[: len(prior)] = prior
-        self.fill_new_tokens(self.stack.tokens.weight.data, len(stored["stack.tokens.weight"]))
-        for name, other in self.backbones().items():
-            if f"{name}.slot" not in stored:
-                other.load_state_dict(self.stack.state_dict(), strict=False)
+        for table in self.stack.tables():
+            self.fill_new_tokens(table.data, len(stored[f"stack.{self.spec.config.table_name}"]))
+        first_stack = {plain_name(name): t for name, t in self.stack.state_dict().items()}
+        for name, other in backbones.items():
+            if other is not self.stack:
+                is_stored = f"{name}.slot" in stored and not self.spec.config.lora_rank
+                other.take(_within(stored, name) if is_stored else first_stack)
+                other.token_prior.copy_(self.stack.token_prior)
+
+    def load_weights(self, stored: Mapping[str, Tensor]) -> None:
+        """Point to a whole model's tensors, without copying them."""
+        weights = dict(self.named_parameters())
+        for name, weight in weights.items():
+            if name not in stored or stored[name].shape != weight.shape:
+                raise Damaged(f"The model's {name} is missing, or has another shape than its spec.")
+            weight.data = stored[name]
+        self.load_state_dict({n: t for n, t in stored.items() if n not in weights}, strict=False)
 
     def fill_new_tokens(self, table: Tensor, known: int) -> None:
         table[known:] += table[:known].mean(0)
@@ -199,7 +216,7 @@ class Recipe(nn.Module, Generic[TargetsT]):
 
     def logits(self, batch: MicroBatch[TargetsT]) -> Tensor:
         """[reply tokens, vocabulary]"""
-        return self.states(batch)["reply"] @ self.stack.tokens.weight.T + self.stack.token_prior
+        return self.states(batch)["reply"] @ self.stack.output_table().T + self.stack.token_prior
 
     def act_logits(self, states: Mapping[str, Tensor]) -> Tensor:
         """[replies, acts], for a recipe whose views have acts."""
@@ -250,14 +267,21 @@ class Recipe(nn.Module, Generic[TargetsT]):
     def text(self, tokens: Sequence[int] | Ints) -> str:
         assert self.tokenizer
         text: str = self.tokenizer.decode(list(map(int, tokens)))
-        return respaced(text.removeprefix("##")) if self.spec.config.is_encoder else text.strip()
+        if isinstance(self.tokenizer.model, WordPiece):
+            return respaced(text.removeprefix("##"))
+        return (with_wide_punctuation(text) if self._narrows_punctuation else text).strip()
+
+    @functools.cached_property
+    def _narrows_punctuation(self) -> bool:
+        normalizer = self.tokenizer and self.tokenizer.normalizer
+        return bool(normalizer and normalizer.normalize_str("，") == ",")
 
     # Helpers for recipes
 
     @property
     def device(self) -> torch.device:
-        """Where batches go."""
-        return torch.device("cpu") if self.collating_for else self.stack.slot.device
+        """Where batches go. Asking a weight would make ZeRO 3 gather it, on the loader's thread."""
+        return torch.device("cpu") if self.collating_for else self.stack.token_prior.device
 
     @property
     def padding_multiple(self) -> int:
@@ -268,8 +292,18 @@ class Recipe(nn.Module, Generic[TargetsT]):
         return self.method.dropout if self.training else 0.0
 
     def new_backbone(self) -> Backbone:
-        """One that the recipe keeps beside `stack` starts as a copy of it."""
-        return Stack(self.spec)
+        """One that the recipe keeps beside `stack` starts as a copy of it.
+
+        Under LoRA it is a second adapter on the same frozen weights.
+        """
+        if not self.spec.config.transformers:
+            return Stack(self.spec)
+        from actwise.model.transformers_backbone import new_transformers_backbone
+
+        backbone = new_transformers_backbone(self.spec)
+        if isinstance(first := getattr(self, "stack", None), type(backbone)):
+            backbone.share_frozen_weights(first)
+        return backbone
 
     def backbones(self) -> dict[str, Backbone]:
         return {name: part for name, part in self.named_children() if isinstance(part, Backbone)}
@@ -281,7 +315,11 @@ class Recipe(nn.Module, Generic[TargetsT]):
         return [piece for example in examples for piece in self.pieces(example, views)]
 
     def packed(self, sequences: Sequence[TokenSequence]) -> Pack[Tensor]:
-        packed = pack(sequences, self.output_names, self.padding_multiple)
+        """Without sequences, a pack of one token that gives no states. Running that on a rank
+        with nothing to do keeps the ranks' backward passes alike, as ZeRO 2 and 3 need."""
+        names = self.output_names if sequences else (*self.output_names, "idle")
+        sequences = sequences or [[Segment(np.array([self.spec.eos]), output="idle")]]
+        packed = pack(sequences, names, self.padding_multiple)
         return cast(Pack[Tensor], to_device(packed, self.device))
 
     def collate(
@@ -290,7 +328,8 @@ class Recipe(nn.Module, Generic[TargetsT]):
         packed = self.packed([sequence for piece in pieces for sequence in piece.sequences])
         targets, counts = self.targets(pieces, views, progress)
         replies = sum(turn.is_reply for piece in pieces for turn in piece.replies)
-        sizes = {"examples": replies, "tokens": sum(map(Piece.num_tokens, pieces))}
+        other_tokens = sum(piece.other_tokens for piece in pieces)
+        sizes = {"examples": replies, "tokens": len(packed.tokens) + other_tokens}
         return MicroBatch(packed, to_device(targets, self.device), counts | sizes)
 
     def encode(self, pieces: Sequence[Piece], backbone: Backbone | None = None) -> States:
@@ -307,6 +346,11 @@ class Recipe(nn.Module, Generic[TargetsT]):
         sizes = [len(self.layout.labels(turn.tokens)) for p in pieces for turn in p.replies]
         nll = backbone.token_nll((states or self.encode(pieces, backbone))["reply"], labels)
         return -segment_sums(nll, sizes), nll.new_tensor(sizes)
+
+
+def _within(stored: Mapping[str, Tensor], module: str) -> dict[str, Tensor]:
+    prefix = f"{module}."
+    return {name.removeprefix(prefix): t for name, t in stored.items() if name.startswith(prefix)}
 
 
 def with_reply(example: Example, tokens: Sequence[int] | Ints) -> Example:

@@ -1,5 +1,6 @@
 """Turns examples into micro-batches. It can run in another process than the model."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,11 +48,26 @@ class Collator:
         examples = recipe.augment(examples, training, progress)
         pieces = recipe.pieces_of(examples, views)
         pieces += recipe.training_pieces(examples, progress) if training else []
-        groups = bin_pack(pieces, Piece.num_tokens, self.compute.micro_tokens)
-        return [recipe.collate(group, views, progress) for group in groups]
+        return [recipe.collate(group, views, progress) for group in self._groups(pieces)]
 
-    def idle_batch(self) -> MicroBatch:
+    def _groups(self, pieces: Sequence[Piece]) -> list[list[Piece]]:
+        """Pieces that share a system prompt stay together, and it counts once for each group."""
+        budget, groups = self.compute.micro_tokens, []
+        by_opening: dict[tuple[int, ...], list[Piece]] = {}
+        for piece in pieces:
+            by_opening.setdefault(piece.shared_opening(), []).append(piece)
+        for opening, some in by_opening.items():
+            groups += bin_pack(some, Piece.num_tokens, budget - len(opening))
+        if len(by_opening) == 1:
+            return groups
+
+        def size(group: list[Piece]) -> int:
+            return len(group[0].shared_opening()) + sum(map(Piece.num_tokens, group))
+
+        return [[*itertools.chain(*merged)] for merged in bin_pack(groups, size, budget)]
+
+    def idle_batch(self, progress: float = 0.0) -> MicroBatch:
         """The least work that runs every module, for a rank that must keep step with others."""
         token = np.array([self.recipe.spec.eos])
         example = Example([Turn(token, USER), Turn(token, ASSISTANT, True)], [1], {1: token})
-        return self.micro_batches([example], training=False)[0]
+        return self.micro_batches([example], training=False, progress=progress)[0]

@@ -19,6 +19,7 @@ PLUGINS = "actwise.recipes"
 """The group of entry points under which another package offers its recipes."""
 RECIPES = {
     "galaxy": "galaxy.recipe:Galaxy",
+    "sft": "sft.recipe:Sft",
     "plato": "plato.recipe:Plato",
     "dialogpt": "dialogpt.recipe:DialoGpt",
     "single-input": "transfer.single_input:SingleInput",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -57,15 +58,17 @@ class RecipeSettings:
     metrics: ClassVar[tuple[str, ...]] = ()
     """Those beside the loss that can choose its model, or empty for any. Sweeps use the first."""
     family: ClassVar[str] = "bert"
-    """Of the backbone that it starts from by default: `bert` or `gpt2`."""
+    """Of the backbone that it starts from by default: `bert`, `gpt2` or `decoder`."""
+    families: ClassVar[tuple[str, ...]] = ("bert", "gpt2", "encoder", "decoder")
+    """Those that it can start from. The last two are run by Transformers' own classes."""
     layout: ClassVar[str | None] = None
     """The only one that it can use."""
     limits: ClassVar[Limits] = Limits()
     """As published. By default a run raises them to suit its data."""
     markers: ClassVar[int] = 0
     """Tokens that it adds after the vocabulary."""
-    max_zero: ClassVar[int] = 1
-    """Higher ZeRO stages need every rank to run the same modules once each."""
+    max_zero: ClassVar[int] = 3
+    """Stages 2 and 3 need every micro-batch to run the same modules, in the same order."""
     needs: ClassVar[str | None] = None
     """What the data must have beside its turns: `persona` or `knowledge`."""
     reads_inference_pairs: ClassVar[bool] = False
@@ -79,6 +82,8 @@ class RecipeSettings:
     """Whether a selection head, if there is one, was trained."""
     inherits_acts: bool = True
     """Whether the run started from an act head for the same acts."""
+    known_tokens: int = sys.maxsize
+    """Those of the starting model's tokenizer. Its tables may have untrained rows beyond them."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any], weights: Mapping[str, float]) -> Self:

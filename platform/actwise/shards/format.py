@@ -18,8 +18,9 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 TOKENIZER = "tokenizer.json"
 SPLITS = ("train", "valid", "test")
-OPTIONAL_COLUMNS = ("notes", "frames", "model_labeled")
-"""`model_labeled` lists the turns whose acts are a model's. Only training dialogs have any."""
+OPTIONAL_COLUMNS = ("notes", "frames", "model_labeled", "system")
+"""`model_labeled` lists the turns whose acts are a model's. Only training dialogs have any.
+`system` has the tokens of the system prompt."""
 
 
 def schema(vocabulary_size: int, optional: Collection[str] = ()) -> pa.Schema:
@@ -39,7 +40,7 @@ def schema(vocabulary_size: int, optional: Collection[str] = ()) -> pa.Schema:
     # The number of its turn in the dialog, and an index into the corpus's NOTES.
     note = pa.struct([("turn", pa.uint16()), ("kind", pa.uint8()), ("tokens", pa.list_(token))])
     frame = pa.struct([("turn", pa.uint16()), ("json", pa.string())])
-    extras = {"notes": note, "frames": frame, "model_labeled": pa.uint16()}
+    extras = {"notes": note, "frames": frame, "model_labeled": pa.uint16(), "system": token}
     return pa.schema(
         [
             ("key", pa.uint64()),  # A hash of the dialog's text. Labels play no part in it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from tokenizers.models import WordPiece
 
 from actwise.corpus import checks
 from actwise.corpus.acts import Label, Taxonomy
@@ -21,14 +23,15 @@ from actwise.corpus.recognition import Input, check_format, find_inputs
 from actwise.errors import UserError
 from actwise.lease import check_owner
 from actwise.outputs import CLAIM
+from actwise.shards.coverage import CannotSpell
 from actwise.shards.format import SPLITS, TOKENIZER, Manifest, ShardFile
-from actwise.shards.options import DEFAULT_TOKENIZER, IngestOptions
+from actwise.shards.options import DEFAULT_TOKENIZER, MULTILINGUAL_TOKENIZER, IngestOptions
 from actwise.shards.pipeline import datasets, folder, planning, report, request, selection
 from actwise.shards.pipeline.blandness import common_trigrams
 from actwise.shards.pipeline.jobs import OnProgress, Runner
 from actwise.shards.pipeline.parts import Tokenise
 from actwise.shards.pipeline.writing import WriteShard, read_part
-from actwise.shards.tokenizer import fingerprint, load_tokenizer
+from actwise.shards.tokenizer import fingerprint, has_chat_template, load_tokenizer
 from actwise.storage import Location
 
 if TYPE_CHECKING:
@@ -50,6 +53,7 @@ def ingest(
     known_acts: Sequence[str] | None = None,
     replace_other: bool = False,
     allow_unused_flags: bool = False,
+    checks_accents: bool = False,
 ) -> Manifest:
     """Make shards of the sources, or return those that the same request made before.
 
@@ -59,6 +63,7 @@ def ingest(
     `known_acts` are a model's acts: the shards get exactly those, and any other name is refused.
     `replace_other` replaces finished shards of another request, where `overwrite` replaces any.
     `allow_unused_flags` is for options that were given for more sources than these.
+    `checks_accents` refuses text that has many, for a caller that can choose another tokenizer.
     """
     options, out = options or IngestOptions(), Location.of(out)
     if not isinstance(sources, Sequence) or isinstance(sources, str):
@@ -99,8 +104,20 @@ def ingest(
             if not (manifest := finished(asked)):
                 if known_acts is not None:
                     taxonomy = taxonomy.with_acts(known_acts)
-                run = _Ingest(out, owner, options, taxonomy, on_progress, allow_unused_flags)
-                manifest = run.make_shards(list(zip(names, files)), excluded, asked)
+                inputs = list(zip(names, files)), excluded, asked
+                new = functools.partial(
+                    _Ingest, out, owner, taxonomy, on_progress, allow_unused_flags
+                )
+                try:
+                    manifest = new(options, checks_accents or not options.tokenizer).make_shards(
+                        *inputs
+                    )
+                except CannotSpell:
+                    if options.tokenizer:
+                        raise
+                    say(f"The text is not English, so the tokenizer is {MULTILINGUAL_TOKENIZER}.")
+                    other = options.with_defaults({"tokenizer": MULTILINGUAL_TOKENIZER})
+                    manifest = new(other, False).make_shards(*inputs)
         finally:
             copies.remove()
             folder.remove_work(out, keep=[] if manifest else (out / folder.WORK).children())
@@ -111,10 +128,11 @@ def ingest(
 class _Ingest:
     out: Location
     owner: str
-    options: IngestOptions
     taxonomy: Taxonomy
     on_progress: OnProgress | None
     allow_unused_flags: bool
+    options: IngestOptions
+    checks_accents: bool
     log: ReadLog = field(init=False)
     runner: Runner = field(init=False)
     passed_over: list[str] = field(default_factory=list)
@@ -126,6 +144,10 @@ class _Ingest:
         asked: request.Request,
     ) -> Manifest:
         tokenizer = load_tokenizer(self.tokenizer_name)
+        is_for_chat = not isinstance(tokenizer.model, WordPiece) and has_chat_template(
+            self.tokenizer_name
+        )
+        self.options = self.options.with_defaults({"system_and_tools": is_for_chat})
         # Jobs name their files in messages, so finished ones are of use only to the same paths.
         paths = [str(file.location) for _, files in sources for file in files]
         work = self.out / folder.WORK / request.digest([asked, fingerprint(tokenizer), paths])
@@ -168,7 +190,7 @@ class _Ingest:
             checks.check_flags_were_used(self.log, self.options)
         checks.check_speakers(self.log, self.options)
         names = {name: [input.file.name for input in found] for name, found in by_source}
-        report.check_spelling(names, self.log, self.tokenizer_name)
+        report.check_spelling(names, self.log, self.tokenizer_name, self.checks_accents)
         self.taxonomy = self.taxonomy.fitted([label for some in parts.values() for label in some])
         indexes = [read_part(part, selection.INDEX) for part in parts]
         if not any(map(len, indexes)):

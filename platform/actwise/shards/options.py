@@ -7,12 +7,16 @@ from pydantic import Field
 from actwise.corpus.options import CorpusOptions
 
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
+MULTILINGUAL_TOKENIZER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class IngestOptions(CorpusOptions):
     title = "making shards"
     tokenizer: str | None = None
-    """A model's name on the Hugging Face hub, or a folder. Ingest's default is uncased BERT's."""
+    """A model's name on the Hugging Face hub, or a folder. Ingest's default is uncased BERT's, or
+    a multilingual one for text that it cannot spell."""
+    system_and_tools: bool | None = None
+    """Keep system prompts, tool calls and tool results. Default: for a chat model."""
     splits: Literal["own", "hash"] = "own"
     """Keep the corpus's own train, validation and test parts, or pool them and hold out afresh."""
     valid_share: float = Field(0.05, ge=0, lt=1)
@@ -25,3 +29,7 @@ class IngestOptions(CorpusOptions):
     """Learn no reply in which 90% of the trigrams each occur more often than this in the corpus."""
     write_dropped: bool = False
     """List every dropped dialog, with its place and the reason, in dropped/ among the shards."""
+
+    @property
+    def keeps_tools(self) -> bool:
+        return bool(self.system_and_tools)

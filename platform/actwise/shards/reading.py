@@ -104,6 +104,13 @@ class Shards:
             [np.diff(f.starts) > 0 if f else np.zeros(n, bool) for f, n in zip(self._frames, sizes)]
         )
 
+    @functools.cached_property
+    def system_lengths(self) -> Ints:
+        """The tokens of each dialog's system prompt, counted."""
+        return np.concatenate(
+            [np.diff(t.starts * 0 if t.system is None else t.system.offsets) for t in self._turns]
+        )
+
     def token_sample(self, among: NDArray[np.bool_], most: int) -> Ints:
         """The tokens of up to `most` of these dialogs, evenly spaced."""
         parts = []
@@ -132,6 +139,7 @@ class _Turns:
         self.model_labeled = (
             dialogs["model_labeled"] if "model_labeled" in dialogs.schema.names else None
         )
+        self.system = dialogs["system"] if "system" in dialogs.schema.names else None
 
     def has_true_labels(self) -> NDArray[np.bool_]:
         is_labeled = np.diff(self.act_starts) > 0
@@ -153,6 +161,7 @@ class _Turns:
         tokens = self.token_starts[first : end + 1].tolist()
         acts = self.act_starts[first : end + 1].tolist()
         flags = zip(self.speakers[first:end].tolist(), self.is_reply[first:end].to_pylist())
+        system = () if self.system is None else self.system[row].values.to_numpy().tolist()
         marked = set(self.model_labeled[row].as_py() if self.model_labeled is not None else ())
         return [
             Turn(
@@ -160,6 +169,7 @@ class _Turns:
                 speaker,
                 is_reply,
                 [self.act_numbers[act] for act in self.acts[acts[at] : acts[at + 1]].tolist()],
+                system=system,
                 is_model_labeled=first_turn + at in marked,
             )
             for at, (speaker, is_reply) in enumerate(flags)

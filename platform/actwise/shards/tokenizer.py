@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
@@ -49,12 +50,16 @@ def fingerprint(tokenizer: Tokenizer) -> str:
 
 
 def _serialised(name: str) -> str:
-    if whole := _find(name, "tokenizer.json"):
+    if whole := find_file(name, "tokenizer.json"):
         return whole.read_text("utf-8")
-    settings = _find(name, "tokenizer_config.json")
+    settings = find_file(name, "tokenizer_config.json")
     config = json.loads(settings.read_bytes()) if settings else {}
     is_bert = config.get("tokenizer_class", "BertTokenizer") == "BertTokenizer"
-    if is_bert and not _find(name, "added_tokens.json") and (words := _find(name, "vocab.txt")):
+    if (
+        is_bert
+        and not find_file(name, "added_tokens.json")
+        and (words := find_file(name, "vocab.txt"))
+    ):
         tokenizer = BertWordPieceTokenizer(
             str(words),
             lowercase=config.get("do_lower_case", True),
@@ -62,22 +67,40 @@ def _serialised(name: str) -> str:
             handle_chinese_chars=config.get("tokenize_chinese_chars", True),
         )
     else:
-        from transformers import AutoTokenizer
-
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False).backend_tokenizer
+        tokenizer = transformers_tokenizer(name).backend_tokenizer
     return str(tokenizer.to_str())
 
 
-def _find(name: str, file: str) -> Path | None:
+def transformers_tokenizer(name: str) -> Any:
+    from transformers import AutoTokenizer
+
+    name, revision = split_revision(str(Path(name).expanduser()))
+    return AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def has_chat_template(name: str) -> bool:
+    settings = find_file(name, "tokenizer_config.json")
+    is_inline = settings and json.loads(settings.read_bytes()).get("chat_template")
+    return bool(is_inline or find_file(name, "chat_template.jinja"))
+
+
+def split_revision(name: str) -> tuple[str, str | None]:
+    repository, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    return repository, revision or None
+
+
+def find_file(name: str, file: str) -> Path | None:
+    """In a folder, or on the Hugging Face hub, where a name may end in `@REVISION`."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder / file if (folder / file).exists() else None
     from huggingface_hub import hf_hub_download, is_offline_mode, try_to_load_from_cache
     from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
-    if (cached := try_to_load_from_cache(name, file)) is not None:
+    name, revision = split_revision(name)
+    if (cached := try_to_load_from_cache(name, file, revision=revision)) is not None:
         return Path(cached) if isinstance(cached, str) else None
     try:
-        return Path(hf_hub_download(name, file))
+        return Path(hf_hub_download(name, file, revision=revision))
     except RemoteEntryNotFoundError:
         return None
     except LocalEntryNotFoundError as error:  # A mirror of the hub answers with a bare 404.

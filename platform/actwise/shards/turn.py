@@ -28,3 +28,5 @@ class Turn(NamedTuple):
     """The acts that a tagger gave it. They are never stored."""
     is_model_labeled: bool = False
     """Whether its `acts` came from `label`, and not from a person."""
+    system: Sequence[int] = ()
+    """Its dialog's system prompt."""

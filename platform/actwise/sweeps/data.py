@@ -12,9 +12,8 @@ from actwise.sweeps.folder import TRIALS, started_points
 from actwise.sweeps.space import Point, Range, Space, Trial
 from actwise.tasks.options import TaskOptions
 from actwise.training.config import PretrainConfig
-from actwise.training.preparation.data import ingested, stored_shards
+from actwise.training.preparation.data import stored_shards, with_data
 from actwise.training.preparation.defaults import with_preset
-from actwise.training.preparation.initial_model import InitialModel
 from actwise.training.run import RunRecord
 from actwise.training.watcher import Watcher
 
@@ -35,24 +34,27 @@ class TrialMaker:
         self._absolute = _absolute_paths([corner.config for corner in space.corners])
         self._shards: dict[str, list[str]] = {}
         for trial, into in _earlier_ingests(space, folder):
-            config, _ = self._completed(trial)
+            config = self._completed(trial)
             if (name := _ingest_name(config)) not in self._shards:
                 self._shards[name] = [shards.uri for shards in stored_shards(config, into)]
-        for config, initial in map(self._completed, space.corners):
-            if (name := _ingest_name(config)) not in self._shards:
-                made = ingested(config, folder / f"shards-{name}", watcher, initial)
+        for trial in space.corners:
+            if (name := _ingest_name(self._completed(trial))) not in self._shards:
+                *_, made = with_data(self._given(trial), preset, folder / f"shards-{name}", watcher)
                 self._shards[name] = [shards.uri for shards in made]
 
     def __call__(self, point: Point, repeat: int) -> Trial:
         trial = self._space.trial(point, repeat)
-        config, _ = self._completed(trial)
-        shards = self._shards[_ingest_name(config)]
-        return Trial(trial.point, config.model_copy(update={"data": shards}))
+        on_shards = {"data": self._shards[_ingest_name(self._completed(trial))]}
+        config, _ = with_preset(self._given(trial).model_copy(update=on_shards), self._preset)
+        return Trial(trial.point, config)
 
-    def _completed(self, trial: Trial) -> tuple[PretrainConfig, InitialModel]:
+    def _completed(self, trial: Trial) -> PretrainConfig:
+        return with_preset(self._given(trial), self._preset)[0]
+
+    def _given(self, trial: Trial) -> PretrainConfig:
         given = {"backbone": trial.config.backbone, "model": trial.config.model}
         paths = {name: self._absolute.get(path, path) for name, path in given.items() if path}
-        return with_preset(trial.config.model_copy(update=paths), self._preset)
+        return trial.config.model_copy(update=paths)
 
 
 def _absolute_paths(configs: list[PretrainConfig]) -> dict[str, str]:

@@ -21,9 +21,9 @@ HAS_STATE = "(state)"
 
 
 def write(
-    corpus: TaskCorpus, base: Tokenizer, taxonomy: Taxonomy, out: Location, stamps: list[str]
+    corpus: TaskCorpus, base: Tokenizer, taxonomy: Taxonomy, out: Location, report: dict[str, Any]
 ) -> None:
-    """A training dialog that is also held out is left out. `stamps` identify the task's files."""
+    """A training dialog that is also held out is left out. `report` goes in the manifest."""
     domain = corpus.domain
     domain.markers = markers(domain, (d for d in corpus.dialogs if d.split == "train"))
     tokenizer = parse_tokenizer(base.to_str())
@@ -42,8 +42,7 @@ def write(
     (out / format.MANIFEST).remove()
     dialogs = pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))
     files, acts = [ShardFile.write(dialogs, out / "task.arrow")], [*taxonomy.acts, HAS_STATE]
-    name, report = f"{domain.task} task", {"stamps": stamps}
-    manifest = Manifest(name, fingerprint(tokenizer), acts, files, report)
+    manifest = Manifest(f"{domain.task} task", fingerprint(tokenizer), acts, files, report)
     (out / format.TOKENIZER).write(tokenizer.to_str().encode())
     corpus.store(out)
     manifest.write(out)

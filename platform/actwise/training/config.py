@@ -30,7 +30,7 @@ EXECUTION = frozenset(
 class PretrainConfig(IngestOptions, LaunchSettings, TrainerSettings):
     title = "model and data"
     common: ClassVar[tuple[str, ...]] = (
-        *("data", "out", "recipe", "preset", "backbone", "model"),
+        *("data", "out", "recipe", "preset", "backbone", "model", "lora"),
         *("epochs", "steps", "batch", "lr", "workers", "dry_run"),
     )
     data: Sources = Field(default_factory=list)
@@ -40,16 +40,18 @@ class PretrainConfig(IngestOptions, LaunchSettings, TrainerSettings):
     out: str | None = None
     """The run's folder or URI. Default: a folder under runs/ that is named after the settings."""
     recipe: str = "galaxy"
-    """galaxy, plato, dialogpt, single-input, multi-input, knowledge, bob, or one of your own."""
-    preset: Literal["tiny", "small", "base"] | None = None
-    """Sets the backbone and the batch. Default: base with a GPU, tiny without."""
+    """galaxy, sft, plato, dialogpt, single-input, multi-input, knowledge, bob, or a plug-in."""
+    preset: Literal["tiny", "small", "base", "large"] | None = None
+    """Sets the backbone and the batch. Default: large with a GPU, tiny without."""
     backbone: str | None = None
-    """The BERT or GPT-2 model to start from: a Hugging Face name or a folder."""
+    """The Transformers model to start from: a folder, or NAME or NAME@REVISION on the hub."""
+    lora: PositiveInt | None = None
+    """Train adapters of this rank, and leave the backbone's own weights as they are."""
     model: str | None = None
     """An actwise run to start from instead."""
     layout: Literal["turn", "dialog", "flat"] | None = None
     """`dialog`, the default, serves a dialog's replies in one pass. `turn` is GALAXY's exact
-    layout, and `flat` is GPT-2's."""
+    layout, and `flat` is a decoder's."""
     max_turn_tokens: Annotated[int, Field(ge=2)] | None = None
     """The most tokens that a turn keeps, and that a reply is given. Default: enough for 99.9% of
     the turns, as far as the backbone's positions allow."""
@@ -122,12 +124,14 @@ class PretrainConfig(IngestOptions, LaunchSettings, TrainerSettings):
             raise ValueError(f"Give one --weights for each of the {len(self.data)} --data.")
         if self.compile and self.zero == 3:
             raise ValueError("--compile does not work with --zero 3. Use a lower stage.")
+        if self.bf16_weights and self.precision == "fp32":
+            raise ValueError("--bf16_weights does not go with --precision fp32.")
         if self.model and self.backbone:
             raise ValueError("Start from --model or from --backbone, not from both.")
         if recipe.for_tasks != self.is_task:
             command = "finetune" if recipe.for_tasks else "pretrain"
             raise ValueError(f"--recipe {self.recipe} belongs to `actwise {command}`.")
-        if self.zero > recipe.max_zero:
+        if (self.zero or 0) > recipe.max_zero:
             raise ValueError(f"--recipe {self.recipe} works up to --zero {recipe.max_zero}.")
         recipe.check(self.dotted())
         return self

@@ -54,12 +54,13 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
     with tempfile.TemporaryDirectory() as name:
         scratch = Location.of(name)
         (folder / TOKENIZER).copy_to(scratch / TOKENIZER)
-        options = config.with_defaults({"tokenizer": name}).part(IngestOptions)
+        defaults = {"tokenizer": name, "system_and_tools": bool(spec.chat_template)}
+        options = config.with_defaults(defaults).part(IngestOptions)
         folders = as_shards(config.data, options, scratch, watcher, False, spec.acts) or own_data
         check_fit(folders, str(folder), spec.tokenizer_fingerprint, spec.acts)
         split = config.split or "valid"
         dialogs = _unseen(Shards(folders, spec.acts), split, trained_on, watcher)
-        model = load_model(folder).to(best_device())
+        model = load_model(folder, best_device())
         as_validated = settings.get("valid_examples") if split == "valid" else None
         examples = config.examples or as_validated or sys.maxsize
         compute = choose_compute(model, model.device, config.precision)

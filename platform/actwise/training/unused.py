@@ -10,7 +10,7 @@ from actwise.storage import Location
 from actwise.tasks.base import task_of
 from actwise.training.config import FinetuneConfig, PretrainConfig
 
-_NOT_FOR_TASKS = ("valid_share", "tokenizer", "write_dropped", "deduplicate")
+_NOT_FOR_TASKS = ("valid_share", "tokenizer", "write_dropped", "deduplicate", "system_and_tools")
 
 
 def unused_settings(config: PretrainConfig) -> dict[str, str]:

@@ -12,7 +12,8 @@ from actwise.corpus import acts
 from actwise.corpus.dialog import Dialog, Malformed, Message, noted, split_acts
 from actwise.corpus.formats import Origin, reader
 from actwise.corpus.provenance import is_corrected, is_mark
-from actwise.corpus.text.roles import PRIVATE_NOTE, Role, usual_role
+from actwise.corpus.text import tools
+from actwise.corpus.text.roles import PRIVATE_NOTE, SYSTEM_PROMPT, Role, usual_role
 from actwise.errors import UserError
 
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -242,6 +243,10 @@ def _dialog(record: Any, said: list[Message], read: set[str], origin: Origin) ->
     if record.get("persona") or record.get("knowledge"):
         notes = {key: record.get(key) or [] for key in ("persona", "knowledge")}
         noted(said, **msgspec.convert(notes, dict[str, list[str]]))
+    if origin.options.keeps_tools:
+        read = {*read, "system", "tools"}
+        prompts = record.get("system"), tools.definitions(record.get("tools"))
+        said += [Message(SYSTEM_PROMPT, text) for text in prompts if text and isinstance(text, str)]
     if is_mark(record.get("labels")):
         read = {*read, "labels"}
         if not any(message.state_by_model for message in said):  # Its messages have no marks.
@@ -283,6 +288,10 @@ def _messages(items: Any, key: str, origin: Origin) -> list[Message]:
         for item in items:
             _log_unread(item, unread & item.keys(), origin)
     said = [_message(message) for message in parsed]
+    for spoken, item in zip(said, items if origin.options.keeps_tools else ()):
+        side, spoken.text = tools.as_speech(spoken.speaker, spoken.text, item)
+        if side:  # Under the name that its layout has for that side.
+            spoken.speaker = side if "role" in item else {"user": "human", "assistant": "gpt"}[side]
     for at, message in enumerate(parsed):
         if message.persona or message.knowledge:
             noted(said[at:], persona=message.persona or (), knowledge=message.knowledge or ())

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from actwise.corpus.block import Array, bytes_of, flags
 
 _REASONING = "think|thinking|thought|reasoning"
-_HIDDEN = f"{_REASONING}|tool_call|tool_response|tool_result|function_calls?"
+_TOOLS = "tool_call|tool_response|tool_result|function_calls?"
 # The second and third forms are a block whose opening was in the prompt, and one that was cut off.
-_HIDDEN_BLOCK = rf"(?is)<({_HIDDEN})>.*?</({_HIDDEN})>|^[^<`]*</think>|^\s*<({_REASONING})>.*"
+_HIDDEN_BLOCK = rf"(?is)<(NAMES)>.*?</(NAMES)>|^[^<`]*</think>|^\s*<({_REASONING})>.*"
 _BLOCK_TAGS = "p|div|br|hr|li|ul|ol|h[1-6]|tr|table|blockquote|pre|section|article"
 _INLINE_TAGS = (
     "a|b|i|u|s|em|strong|span|font|img|code|small|sub|sup|mark|del|ins|strike|center|td|th|tbody|"
@@ -35,14 +35,15 @@ _HTML_TO_TEXT = (
 _ENTITY = r"&(amp|lt|gt|quot|apos|nbsp|[lr][sd]quo|[mn]dash|hellip|#\d+|#x[0-9a-fA-F]+);"
 
 
-def plain_text(text: pa.Array) -> tuple[pa.Array, int]:
+def plain_text(text: pa.Array, keeps_tools: bool = False) -> tuple[pa.Array, int]:
     """The texts without markup, and how many had some. HTML beside a backtick stays, as code."""
     may_have_markup = _has_any_byte(text, b"<&")
     if not may_have_markup.any():
         return text, 0
     before = text.filter(may_have_markup)
-    after = pc.replace_substring_regex(before, _HIDDEN_BLOCK, "")
-    is_prose = ~flags(pc.match_substring(after, "`"))
+    hidden = _REASONING if keeps_tools else f"{_REASONING}|{_TOOLS}"
+    after = pc.replace_substring_regex(before, _HIDDEN_BLOCK.replace("NAMES", hidden), "")
+    is_prose = ~flags(pc.match_substring_regex(after, "`|<tool_(call|response)>"))
     is_html = is_prose & flags(pc.match_substring_regex(after, _IS_HTML))
     pages = after.filter(is_html)
     for pattern, replacement in _HTML_TO_TEXT:

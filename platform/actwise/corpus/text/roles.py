@@ -7,7 +7,8 @@ from enum import IntEnum
 
 PERSON = "\x1f"
 """Joins a role to an id, as in f"customer{PERSON}17", to keep apart two people of one role."""
-PRIVATE_NOTE = "private note"
+PRIVATE_NOTE, SYSTEM_PROMPT = "private note", "system prompt"
+SYSTEM_NAMES = ("system", "developer")
 
 _ASSISTANTS = re.compile(
     "assistant|agent|bot|chatbot|gpt|chatgpt|bard|bing|model|ai|sys|wizard|operator|support|"

@@ -47,6 +47,11 @@ def respaced(text: str) -> str:
     return text
 
 
+def with_wide_punctuation(text: str) -> str:
+    """Undoes the NFKC step of a tokenizer such as XLM-R's, for the marks after Chinese or kana."""
+    return re.sub(f"(?<=[{CHINESE}\u3040-\u30ff])[,?!:;]", lambda m: chr(ord(m[0]) + 0xFEE0), text)
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def squash(value: str) -> str:
     """Equal for spellings of one value that differ in case, spacing, punctuation or `the`."""

@@ -54,7 +54,7 @@ class Drafting:
 class BobTargets(Targets):
     relations: Tensor
     """Of each label: 0 in a dialog, 1 where it is entailed and -1 where it is contradicted."""
-    drafting: Drafting | None
+    drafting: Drafting
     personas: Pack[Tensor] | None
     to_personas: CrossMask
     to_drafts: CrossMask
@@ -102,12 +102,11 @@ class Bob(Recipe[BobTargets]):
     ) -> tuple[BobTargets, Counts]:
         step, sizes = self.padding_multiple, [length(piece.sequences[0]) for piece in pieces]
         relations = np.repeat([piece.replies[0].relation for piece in pieces], sizes)
-        drafting = None
         personas, inputs = zip(*(piece.extra_as(EncoderInputs) for piece in pieces))
-        if queries := list(filter(None, inputs)):
-            replies = [piece.sequences[0] for piece, some in zip(pieces, inputs) if some]
-            mask = CrossMask.of(list(map(length, replies)), list(map(length, queries)), step)
-            drafting = Drafting(self.packed(queries), self.packed(replies), mask)
+        queries = list(filter(None, inputs))
+        replies = [piece.sequences[0] for piece, some in zip(pieces, inputs) if some]
+        mask = CrossMask.of([*map(length, replies)] or [1], [*map(length, queries)] or [0], step)
+        drafting = Drafting(self.packed(queries), self.packed(replies), mask)
         drafted = [size if some else 0 for size, some in zip(sizes, inputs)]
         rewrites = not (0 < progress <= self.settings.warmup_share)
         targets = BobTargets(
@@ -124,13 +123,12 @@ class Bob(Recipe[BobTargets]):
 
     def states(self, batch: MicroBatch[BobTargets]) -> States:
         targets, config, dropout_rate = batch.targets, self.spec.config, self.dropout_rate
-        drafts = self.draft.slot[None][:0]
-        if drafting := targets.drafting:
-            encoded = self.encoder(drafting.inputs, dropout_rate)["memory"]
-            memory = PackedMemory(
-                [encoded] * config.num_layers, drafting.mask, config.num_heads, dropout_rate
-            )
-            drafts = self.draft(drafting.replies, dropout_rate, None, None, [memory])["reply"]
+        drafting = targets.drafting
+        encoded = self.encoder(drafting.inputs, dropout_rate)["memory"]
+        memory = PackedMemory(
+            [encoded] * config.num_layers, drafting.mask, config.num_heads, dropout_rate
+        )
+        drafts = self.draft(drafting.replies, dropout_rate, None, None, [memory])["reply"]
         if targets.personas is None:
             return {"draft": drafts}
         personas = self.stack.self_attention_states(targets.personas, dropout_rate)

@@ -19,6 +19,7 @@ class BobSettings(FlatSettings):
         "contradicted": Loss(0.004, "its unlikelihood loss on contradicted ones"),
     }
     family = "bert"
+    families = ("bert", "gpt2")  # Cross-attention needs the native stack.
     limits = Limits(32, 62)
     needs = "persona"
     reads_inference_pairs = True

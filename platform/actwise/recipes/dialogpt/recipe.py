@@ -59,7 +59,7 @@ class DialoGpt(Recipe[DialoGptTargets]):
         self, pieces: Sequence[Piece], views: Views, progress: float
     ) -> tuple[DialoGptTargets, Counts]:
         backward = [piece for forward in pieces for piece in forward.extra_as(Backward).pieces]
-        packed = self.packed([piece.sequences[0] for piece in backward]) if backward else None
+        packed = self.packed([piece.sequences[0] for piece in backward]) if self.reverse else None
         labels, backward_labels = (torch.from_numpy(self.labels(p)) for p in (pieces, backward))
         counts = {"generation": len(labels), "backward": len(backward_labels)}
         return DialoGptTargets(labels, packed, backward_labels), counts

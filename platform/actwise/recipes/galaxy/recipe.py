@@ -74,7 +74,7 @@ class Galaxy(Recipe[GalaxyTargets]):
 
     def fill_new_tokens(self, table: Tensor, known: int) -> None:
         if self.tokenizer:
-            initialise_markers(table, known, self.tokenizer)
+            initialise_markers(table, min(known, self.settings.known_tokens), self.tokenizer)
 
     def prepare(self, train: Split) -> None:
         if self.weights["tag"]:
@@ -89,7 +89,7 @@ class Galaxy(Recipe[GalaxyTargets]):
             table, ids = self.stack.tokens.weight.data, self._state_examples.codec.ids
             if (centres := self.slot_induction.fit(dialogs, table)) is not None:
                 for slot, centre in zip(INDUCED_SLOTS, centres):
-                    table[[ids[f"<slot:{slot}>"], ids[f"[value_{slot}]"]]] += centre / 2
+                    table[[ids[f"<slot:{slot}>"], ids[f"[value_{slot}]"]]] += centre.to(table) / 2
 
     @torch.no_grad()
     def _self_labeled(self, turns: list[Turn]) -> list[Turn]:
@@ -108,7 +108,8 @@ class Galaxy(Recipe[GalaxyTargets]):
             return Views(reply=True, act=True, selection=True)
         on = {name: weight > 0 for name, weight in self.weights.items()}
         acts = on["act"] or on["kl"] or self._teaches
-        return Views(on["generation"], acts, on["kl"], on["selection"])
+        shares_context = self.settings.second_view == "slots"
+        return Views(on["generation"], acts, on["kl"], on["selection"], False, shares_context)
 
     @property
     def _teaches(self) -> bool:
@@ -118,8 +119,8 @@ class Galaxy(Recipe[GalaxyTargets]):
     def _state_examples(self) -> StateExamples | None:
         if not (self.weights["state"] and self.tokenizer and (states := self.settings.states)):
             return None
-        positions = self.spec.config.max_positions
-        return StateExamples(states, self.tokenizer, self.layout, positions, self.slot_induction)
+        layout, positions = self.layout.for_tasks(), self.spec.config.max_positions
+        return StateExamples(states, self.tokenizer, layout, positions, self.slot_induction)
 
     def augment(
         self, examples: Sequence[Example], training: bool, progress: float

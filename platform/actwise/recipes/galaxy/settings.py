@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from actwise.corpus.text.spelling import UNSPOKEN_VALUES
 from actwise.fields import setting
@@ -35,9 +35,13 @@ class GalaxySettings(RecipeSettings):
         }
     )
     metrics = ("act_f1", "token_nll", "selection_accuracy")
-    max_zero = 3
 
     gate: bool = setting(True, "Keep unlabelled replies that fit no act out of the KL term.")
+    second_view: Literal["slots", "context"] | None = setting(
+        None,
+        "What the KL term's second view encodes anew under dropout: the whole context, as "
+        "published, or the act slots alone. Default: `slots` for a decoder.",
+    )
     pseudo_labels_after: float | None = setting(
         None,
         "After this share of the steps, unlabelled replies get the predicted acts.",
@@ -48,7 +52,9 @@ class GalaxySettings(RecipeSettings):
     """For the state loss: a `domain`, and the `pools` of each slot's values."""
 
     def defaults(self, backbone: BackboneConfig) -> dict[str, Any]:
-        return {"dropout": 0.3} if backbone.hidden_size > 512 else {}
+        if backbone.family == "decoder":
+            return {"dropout": 0.1 if self.weights["kl"] else 0.0, "second_view": "slots"}
+        return {"second_view": "context"} | ({"dropout": 0.3} if backbone.hidden_size > 512 else {})
 
     def default_labeled_share(self, labeled: float, batch: int) -> float | None:
         least = 1 / batch if self.weights["tag"] else _LABELED_SHARE_WITHOUT_TAGGER

@@ -33,7 +33,7 @@ class SlotInduction(Frozen):
         values = torch.from_numpy(_echoed_tokens(dialogs, len(table)))
         if len(values) < len(INDUCED_SLOTS):
             return None
-        vectors = table.cpu()[values]
+        vectors = table.cpu()[values].float()
         clusters = _k_means(F.normalize(vectors - vectors.mean(0)), len(INDUCED_SLOTS))
         slots = torch.full((len(table),), NO_SLOT, dtype=torch.int8)
         self.tensors = {"slots": slots.index_put((values,), clusters.to(torch.int8))}

@@ -195,13 +195,15 @@ class Knowledge(Recipe[KnowledgeTargets]):
     ) -> tuple[KnowledgeTargets, Counts]:
         labels, selector = torch.from_numpy(self.labels(pieces)), None
         extras = [piece.extra_as(SelectorInputs) for piece in pieces]
-        if taught := [(choice, some) for choice, some in extras if choice and some]:
-            ended = [[*(choice.taught or ()), *[STOP] * self.most] for choice, _ in taught]
+        taught = [(choice, some) for choice, some in extras if choice and some]
+        if self.explores:  # Every micro-batch runs the selector, if need be for no gain.
+            run = taught or [(Choice([], [0], 0.0), [[Segment(np.array([SLOT]), output="act")]])]
+            ended = [[*(choice.taught or ()), *[STOP] * self.most] for choice, _ in run]
             selector = SelectorTargets(
-                self.packed([sequence for _, some in taught for sequence in some]),
-                [len(some) for _, some in taught],
+                self.packed([sequence for _, some in run for sequence in some]),
+                [len(some) for _, some in run],
                 torch.tensor([picks[: self.most] for picks in ended]),
-                torch.tensor([float(choice.gain) for choice, _ in taught]),
+                torch.tensor([float(choice.gain) for choice, _ in run]),
             )
         hits = [
             _is_chosen(piece.replies[0], choice.given)

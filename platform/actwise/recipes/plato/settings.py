@@ -20,6 +20,7 @@ class PlatoSettings(RecipeSettings):
         GENERATION | {"bow": Loss(1.0, "predicting a reply's words from the latent")} | SELECTION
     )
     metrics = ("token_nll", "selection_accuracy")
+    families = ("bert", "encoder")
     layout = "turn"
 
     latents: int = setting(

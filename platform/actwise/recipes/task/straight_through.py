@@ -30,8 +30,9 @@ def _kinds(model: Latent, piece: Piece) -> Ints:
 def _add_targets(model: Latent, pieces: Sequence[Piece], targets: TaskTargets) -> Counts:
     kinds = joined([_kinds(model, piece) for piece in pieces])
     unlabeled = [piece.sequences[0] for piece in pieces if not piece.replies[0].acts]
-    packed = model.packed(unlabeled) if unlabeled else None
-    targets.straight_through = StraightThroughTargets(torch.from_numpy(kinds), packed)
+    targets.straight_through = StraightThroughTargets(
+        torch.from_numpy(kinds), model.packed(unlabeled)
+    )
     return {"generation": int(sum(kinds == LABELED)), "reconstruction": int(sum(kinds == REPLY))}
 
 
@@ -43,14 +44,16 @@ def _sums(
     stack, kinds, labels = model.stack, targets.straight_through.kinds, targets.labels
     labeled = kinds == LABELED
     sums = {"generation": stack.summed_nll(states["reply"][labeled], labels[labeled])}
-    replies = states["reply"][:0]
-    if (pack := targets.straight_through.unlabeled) is not None:
-        # These vectors are zero, and give the proposal the gradient of the tokens' embeddings.
-        probabilities, own = proposing.softmax(-1), kinds[~labeled]
-        vectors = (probabilities - probabilities.detach()) @ stack.head().detach()
-        rows = pack.output_indices[: len(own)][own == LATENT] + 1
-        added = vectors.new_zeros(len(pack.tokens), vectors.shape[1]).index_add(0, rows, vectors)
-        replies = stack(pack, model.dropout_rate, added)["reply"][own == REPLY]
+    pack, probabilities, own = (
+        targets.straight_through.unlabeled,
+        proposing.softmax(-1),
+        kinds[~labeled],
+    )
+    # These vectors are zero, and give the proposal the gradient of the tokens' embeddings.
+    vectors = (probabilities - probabilities.detach()) @ stack.head().detach()
+    rows = pack.output_indices[: len(own)][own == LATENT] + 1
+    added = vectors.new_zeros(len(pack.tokens), vectors.shape[1]).index_add(0, rows, vectors)
+    replies = stack(pack, model.dropout_rate, added)["reply"][own == REPLY]
     sums["reconstruction"] = stack.summed_nll(replies, labels[kinds == REPLY])
     return sums | model.act_sums(states, targets.acts)
 

@@ -57,7 +57,7 @@ class InferenceTargets:
 class StraightThroughTargets:
     kinds: Tensor
     """Of each token that the generative model predicts."""
-    unlabeled: Pack[Tensor] | None
+    unlabeled: Pack[Tensor]
     """The unlabelled turns alone."""
 
 
@@ -76,7 +76,7 @@ class Supervised(Recipe[TaskTargets]):
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
     ) -> None:
         super().__init__(spec, method, tokenizer)
-        self.act_head = act_head(spec)
+        self.layout, self.act_head = self.layout.for_tasks(), act_head(spec)
         assert tokenizer
         self.codec = Codec(Domain(**self.settings.domain), tokenizer)
         self.is_markov = self.settings.context == "markov"
@@ -159,7 +159,7 @@ class Supervised(Recipe[TaskTargets]):
         super().start_from(stored)
 
     def fill_new_tokens(self, table: Tensor, known: int) -> None:
-        initialise_markers(table, known, self.codec.tokenizer)
+        initialise_markers(table, min(known, self.settings.known_tokens), self.codec.tokenizer)
 
     @torch.no_grad()
     def respond(

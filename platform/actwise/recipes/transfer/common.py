@@ -199,7 +199,7 @@ class Transfer(Recipe[TransferTargets]):
         nll, table = self.stack.summed_nll(states, labels), self.stack.head()
         if not self.training:
             return nll
-        right = (states * self.stack.tokens(labels)).sum()
+        right = (states * table[labels]).sum()
         others = ((states.sum(0) * table.sum(0)).sum() - right) / (len(table) - 1)
         return torch.add(nll, right - others, alpha=_SMOOTHING)
 

@@ -102,7 +102,7 @@ class MultiInput(Transfer):
 
     def sums(self, states: States, targets: TransferTargets) -> dict[str, Tensor]:
         sums = super().sums(states, targets)
-        if not len(targets.context_labels):
+        if not self.weights["context"]:
             return sums | {"context": sums["generation"] * 0}
         encoder = self.encoder or self.stack
         return sums | {"context": encoder.summed_nll(states["context"], targets.context_labels)}

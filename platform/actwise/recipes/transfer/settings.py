@@ -45,6 +45,7 @@ class SingleInputSettings(TransferSettings):
 
 @dataclass(frozen=True)
 class MultiInputSettings(TransferSettings):
+    families = ("bert", "gpt2")  # Cross-attention needs the native stack.
     limits = Limits(169, 511)
 
     share_encoder: bool = setting(False, "Encode with the decoder.", "transfer.share_encoder")

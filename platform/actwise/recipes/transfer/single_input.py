@@ -46,7 +46,7 @@ class SingleInput(Transfer):
 
     def sums(self, states: States, targets: TransferTargets) -> dict[str, Tensor]:
         sums = super().sums(states, targets)
-        if len(targets.context_labels):
+        if self.views(self.training).context:
             sums["generation"] = sums["generation"] + self.smoothed_nll(
                 states["context"], targets.context_labels
             )

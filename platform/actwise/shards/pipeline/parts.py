@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from actwise.corpus import limits, states, turns
 from actwise.corpus.acts import Label, Taxonomy
-from actwise.corpus.block import Array, Block, distinct, flags, hashes, joined, offsets
+from actwise.corpus.block import Array, Block, bytes_of, distinct, flags, hashes, joined, offsets
 from actwise.corpus.log import ReadLog
 from actwise.corpus.records import Partition
 from actwise.corpus.tables.partitions import TablePartition
 from actwise.corpus.text import cleaning, filters
+from actwise.shards.coverage import accented_letters
 from actwise.shards.format import to_bytes
 from actwise.shards.options import IngestOptions
 from actwise.shards.pipeline.encoder import Encoder
@@ -48,6 +49,8 @@ class Tokenise:
         return {"parts": parts, "log": log.to_json()}
 
     def _part(self, block: Block, log: ReadLog) -> tuple[pa.RecordBatch, list[Label]]:
+        prompts = pc.dictionary_encode(self._system_prompts(block))
+        system = encoder_of(self.tokenizer).encode(prompts.dictionary).take(prompts.indices)
         block, spoken, is_too_long = within_limits(turns.speech(block, self.options, log), log)
         block, spoken, tokens = self._encode(block, spoken, log)
         log.messages["merged"] += len(block.messages) - len(spoken.owners)
@@ -68,6 +71,8 @@ class Tokenise:
             fields=list(schema.field("turns").type.value_type),
         )
         keys, exact = dialog_keys(spoken)
+        if self.options.system_and_tools:  # Under another prompt, a dialog is no copy.
+            exact = exact ^ hashes(prompts.dictionary_decode())
         part = pa.record_batch(
             {
                 "key": keys,
@@ -78,6 +83,7 @@ class Tokenise:
                 "notes": self._notes(block, spoken),
                 "frames": self._frames(block, spoken, log),
                 "model_labeled": model_labeled,
+                "system": system,
                 "true_labels": spoken.count(is_labeled & ~is_model_labeled).astype(np.uint16),
                 "exact": exact,
                 "group": _groups(block.dialogs["thread"], keys),
@@ -87,6 +93,13 @@ class Tokenise:
             }
         )
         return part, labels
+
+    def _system_prompts(self, block: Block) -> pa.Array:
+        if not self.options.system_and_tools:
+            return pa.repeat("", len(block.sizes))
+        texts = turns.system_prompts(block, self.options)
+        texts = pc.utf8_slice_codeunits(texts, 0, limits.TURN_BYTES // 4)
+        return cleaning.masked(texts) if self.options.mask_contacts else texts
 
     def _is_labeled(self, labels: list[Label], acts: pa.ListArray) -> Array:
         """For choosing among copies and for holding out. Shards count by the final acts."""
@@ -108,8 +121,11 @@ class Tokenise:
             positions = np.flatnonzero(tokens.values.to_numpy() == unknown_id)
             turn = np.searchsorted(ends, positions, side="right")
             unknown = np.bincount(file_of_turn[turn], minlength=len(names))
-        for name, total, count in zip(names, totals.tolist(), unknown.tolist()):
-            log.file(name).count(tokens=total, unknown=count)
+        content, edges = bytes_of(spoken.text)
+        turn = np.searchsorted(edges, accented_letters(content), side="right") - 1
+        accented = np.bincount(file_of_turn[turn], minlength=len(names))
+        for name, *counts in zip(names, totals.tolist(), unknown.tolist(), accented.tolist()):
+            log.file(name).count(**dict(zip(("tokens", "unknown", "accented"), counts)))
 
     def _notes(self, block: Block, spoken: turns.Turns) -> pa.ListArray:
         encoder, column = encoder_of(self.tokenizer), block.messages["notes"]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from actwise.corpus.log import FileLog, ReadLog
 from actwise.corpus.speakers import SIDES
 from actwise.corpus.text.cleaning import masked
-from actwise.shards.coverage import check_coverage
+from actwise.shards.coverage import check_accents, check_coverage
 
 _LISTED_FILES = 1000
 _LISTED_KEYS = 50
@@ -16,7 +16,9 @@ _LISTED_KEYS = 50
 _FEW_IN_A_SOURCE, _FEW_IN_A_FILE = 20, 200
 
 
-def check_spelling(sources: Mapping[str, Sequence[str]], log: ReadLog, tokenizer: str) -> None:
+def check_spelling(
+    sources: Mapping[str, Sequence[str]], log: ReadLog, tokenizer: str, with_accents: bool
+) -> None:
     """Each file and each source is checked alone, so that none can hide in a larger corpus."""
     for source, names in sources.items():
         unknown = tokens = 0
@@ -27,6 +29,8 @@ def check_spelling(sources: Mapping[str, Sequence[str]], log: ReadLog, tokenizer
                 check_coverage(counts["unknown"], counts["tokens"], name, tokenizer)
         if unknown > _FEW_IN_A_SOURCE or 2 * unknown > tokens:
             check_coverage(unknown, tokens, source, tokenizer)
+        if with_accents:
+            check_accents(sum(log.file(n).counts.get("accented", 0) for n in names), tokens, source)
 
 
 def describe_reading(

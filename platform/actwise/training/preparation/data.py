@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from actwise.batches.chat_template import ChatTemplate
 from actwise.corpus.io.sample import SAMPLE
 from actwise.errors import UserError
-from actwise.shards.coverage import check_coverage, unknown_token_id
+from actwise.shards.coverage import CannotSpell, check_coverage, unknown_token_id
 from actwise.shards.format import TOKENIZER, Manifest, is_shards
-from actwise.shards.options import IngestOptions
+from actwise.shards.options import MULTILINGUAL_TOKENIZER, IngestOptions
 from actwise.shards.reading import Shards, joint_acts, used_acts
 from actwise.shards.summary import reading_notes
 from actwise.shards.tokenizer import fingerprint, read_tokenizer
@@ -17,6 +18,7 @@ from actwise.storage import Location
 from actwise.tasks.corpus import is_prepared
 from actwise.tracking.gauges import Gauges
 from actwise.training.config import FinetuneConfig, PretrainConfig
+from actwise.training.preparation.defaults import ENGLISH, C, with_preset
 from actwise.training.preparation.initial_model import InitialModel
 from actwise.training.preparation.task_data import check_task_files, task_shards
 from actwise.training.run import SHARDS
@@ -25,13 +27,35 @@ from actwise.training.watcher import Watcher
 _SAMPLED_DIALOGS = 1000
 
 
-def ingested(
-    config: PretrainConfig, run: Location, watcher: Watcher, initial: InitialModel
+def with_data(
+    given: C, preset: str, into: Location, watcher: Watcher
+) -> tuple[C, InitialModel, list[Location]]:
+    """The settings with their defaults, the model to start from, and a new run's shard sets."""
+    config, initial = with_preset(given, preset)
+    may_change = not (given.backbone or given.tokenizer) and initial.name in ENGLISH
+    try:
+        return config, initial, _ingested(config, into, watcher, initial, may_change)
+    except CannotSpell:
+        if not may_change:
+            raise
+    watcher.say(f"The text is not all English, so the backbone is {MULTILINGUAL_TOKENIZER}.")
+    return with_data(
+        given.with_defaults({"backbone": MULTILINGUAL_TOKENIZER}), preset, into, watcher
+    )
+
+
+def _ingested(
+    config: PretrainConfig,
+    run: Location,
+    watcher: Watcher,
+    initial: InitialModel,
+    checks_accents: bool,
 ) -> list[Location]:
-    """A new run's shard sets. Those that an earlier, refused command left in it are replaced."""
-    initial.weights()  # A backbone without them is refused before the ingest, not after.
+    """Shards that an earlier, refused command left in the run are replaced."""
+    initial.weights()  # A backbone that cannot be used is refused before the ingest, not after.
+    is_for_chat = initial.chat_template is not None
     if isinstance(config, FinetuneConfig):
-        return [task_shards(config, initial, run, watcher)]
+        return [task_shards(config, initial, run, watcher, checks_accents)]
     if not config.data:
         watcher.say(
             "No --data was given, so this uses a small model-written sample. For real dialogs:\n"
@@ -40,10 +64,13 @@ def ingested(
     with tempfile.TemporaryDirectory() as copy:
         if initial.folder:  # It may be remote.
             (initial.folder / TOKENIZER).copy_to(Location.of(copy) / TOKENIZER)
-        tokenizer = copy if initial.folder else initial.name
-        options = config.with_defaults({"tokenizer": tokenizer}).part(IngestOptions)
-        data = config.data or [str(SAMPLE)]
-        return as_shards(data, options, run, watcher, bool(config.weights), initial.acts)
+        defaults = {
+            "tokenizer": copy if initial.folder else initial.name,
+            "system_and_tools": is_for_chat,
+        }
+        options = config.with_defaults(defaults).part(IngestOptions)
+        data, apart = config.data or [str(SAMPLE)], bool(config.weights)
+        return as_shards(data, options, run, watcher, apart, initial.acts, checks_accents)
 
 
 def as_shards(
@@ -53,6 +80,7 @@ def as_shards(
     watcher: Watcher,
     apart: bool = False,
     known_acts: list[str] | None = None,
+    checks_accents: bool = False,
 ) -> list[Location]:
     from actwise.shards.ingest import ingest
 
@@ -69,6 +97,7 @@ def as_shards(
                 known_acts=known_acts,
                 replace_other=True,
                 allow_unused_flags=apart,
+                checks_accents=checks_accents,
             )
             for note in reading_notes(manifest):
                 watcher.say(note)
@@ -112,6 +141,18 @@ def check_spelling(shards: Shards, initial: InitialModel) -> None:
     sample = sample[sample < initial.tokenizer.get_vocab_size()]  # Without a task's markers.
     unknown = int(np.count_nonzero(sample == unknown_token_id(initial.tokenizer)))
     check_coverage(unknown, len(sample), "--data", initial.name)
+
+
+def count_cut_prompts(shards: Shards, template: ChatTemplate | None) -> int:
+    """The system prompts that are too long. They are refused where there is no place for them."""
+    if not template:
+        return 0
+    if shards.system_lengths.any() and not template.system_closings:
+        raise UserError(
+            "--data has system prompts, and the backbone's chat template has no fixed place for "
+            "one. Choose another backbone, or ingest with --no-system_and_tools."
+        )
+    return int((shards.system_lengths > template.max_system_tokens).sum())
 
 
 def check_fit(

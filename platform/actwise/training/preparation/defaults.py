@@ -1,14 +1,20 @@
 """Fills in the settings that depend on the hardware, the recipe and the starting model."""
 
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from actwise.errors import UserError
+from actwise.model import hub
+from actwise.model.spec import BackboneConfig
+from actwise.shards.format import Manifest, is_shards
+from actwise.shards.options import DEFAULT_TOKENIZER, MULTILINGUAL_TOKENIZER
+from actwise.storage import Location
 from actwise.training.config import PretrainConfig
 from actwise.training.preparation.initial_model import InitialModel
 
 C = TypeVar("C", bound=PretrainConfig)
 
+LARGE = "Qwen/Qwen3-0.6B"
 BACKBONES = {
     "bert": {
         "tiny": "google/bert_uncased_L-2_H-128_A-2",
@@ -20,32 +26,74 @@ BACKBONES = {
         "small": "distilbert/distilgpt2",
         "base": "openai-community/gpt2",
     },
+    "decoder": {
+        "tiny": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "small": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "base": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    },
 }
-_BATCH = {"tiny": 32, "small": 64, "base": 256}
+ENGLISH = {*BACKBONES["bert"].values(), DEFAULT_TOKENIZER}
+"""They share one uncased tokenizer."""
+_BATCH = {"tiny": 32, "small": 64, "base": 256, "large": 256}
 _LR_UP_TO_SIZE = {128: 3e-3, 256: 1e-3, 512: 3e-4, 1 << 20: 1e-4}
 """By the hidden size."""
 _STEPS_FOR_FEW_LABELS = 600
 
 
 def with_preset(config: C, default: str) -> tuple[C, InitialModel]:
-    config = config.with_defaults({"preset": default})
-    preset, recipe = str(config.preset), config.recipe_settings
+    recipe, made_for = config.recipe_settings, _tokenizer_of_shards(config)
+    if default == "large" and (made_for in ENGLISH or "decoder" not in recipe.families):
+        default = "base"
+    preset = config.preset or default
     if not config.model:
-        config = config.with_defaults({"backbone": BACKBONES[recipe.family][preset]})
+        config = config.with_defaults({"backbone": _backbone(config, preset, made_for)})
     initial = InitialModel(config)
+    if initial.config.family not in recipe.families:
+        kinds = "an encoder" if "encoder" in recipe.families else "BERT or GPT-2, without --lora"
+        raise UserError(f"--recipe {config.recipe} needs {kinds}, and {initial.name} is not one.")
     required = recipe.layout or (None if initial.config.is_encoder else "flat")
     if required and config.layout not in (None, required):
         raise UserError(f"--recipe {config.recipe} from {initial.name} needs --layout {required}.")
-    lr = next(lr for size, lr in _LR_UP_TO_SIZE.items() if initial.config.hidden_size <= size)
-    defaults = {
+    lr = _learning_rate(initial.config)
+    defaults: dict[str, Any] = {
+        "preset": preset,
         "layout": required or (initial.spec.layout if initial.spec else "dialog"),
         "batch": _BATCH[preset],
         "valid_examples": 2048,
         # Without the generation loss, a tiny model's states collapse at 3e-3.
         "lr": lr if recipe.weights.get("generation", 1) else min(lr, 1e-3),
         "dropout": 0.1,
+        "softmax": "full" if initial.config.family == "decoder" else "sampled",
     }
     return config.with_defaults(defaults | recipe.defaults(initial.config)), initial
+
+
+def _backbone(config: PretrainConfig, preset: str, made_for: str | None) -> str:
+    """The preset's, unless shards were made for a model of another kind."""
+    recipe = config.recipe_settings
+    if preset == "large" and "decoder" in recipe.families:
+        usual = LARGE
+    else:
+        usual = BACKBONES[recipe.family][preset.replace("large", "base")]
+    if made_for == MULTILINGUAL_TOKENIZER and (usual in ENGLISH or not config.preset):
+        return made_for
+    is_of_a_preset = made_for in {*ENGLISH, *BACKBONES["gpt2"].values()} and usual != LARGE
+    may_follow = not (config.preset or is_of_a_preset)
+    return made_for if made_for and may_follow and hub.is_backbone(made_for) else usual
+
+
+def _tokenizer_of_shards(config: PretrainConfig) -> str | None:
+    if not (config.data and is_shards(folder := Location.of(config.data[0]))):
+        return None
+    manifest = Manifest.read(folder)
+    name: str | None = manifest.report.get("made_for") if config.is_task else manifest.tokenizer
+    return name
+
+
+def _learning_rate(backbone: BackboneConfig) -> float:
+    lr = next(lr for size, lr in _LR_UP_TO_SIZE.items() if backbone.hidden_size <= size)
+    lr = min(lr, 0.08 / backbone.hidden_size) if backbone.hidden_size > 768 else lr
+    return max(lr, min(10 * lr, 1e-3)) if backbone.lora_rank else lr
 
 
 def with_length(config: C, replies: int, labeled: int) -> C:

@@ -20,8 +20,14 @@ from actwise.storage import Location
 from actwise.tasks.corpus import TaskCorpus
 from actwise.tasks.options import TaskOptions
 from actwise.training.config import PretrainConfig
-from actwise.training.preparation.data import check_spelling, check_usable, ingested, stored_shards
-from actwise.training.preparation.defaults import with_length, with_preset
+from actwise.training.preparation.data import (
+    check_spelling,
+    check_usable,
+    count_cut_prompts,
+    stored_shards,
+    with_data,
+)
+from actwise.training.preparation.defaults import with_length
 from actwise.training.preparation.initial_model import InitialModel
 from actwise.training.preparation.limits import context_limit, count_cuts, fit_limits
 from actwise.training.run import SUMMARY, RunRecord, check_settings
@@ -43,19 +49,24 @@ def prepare(
     """A run that has saved a checkpoint goes on as it was recorded. Any other starts afresh."""
     if record := RunRecord.resumable(run):
         return _resumed(config, run, owner, record)
-    return _new(*with_preset(config, preset), run, owner, watcher)
+    return _new(*with_data(config, preset, run, watcher), run, owner, watcher)
 
 
 def stage_backbone(job: PreparedJob) -> None:
     """Only the driver fetches the weights. Workers read them from the run, on any node."""
-    if not (Checkpoints(job.run).published() and job.backbone_weights.exists()):
-        InitialModel(job.config).weights().copy_to(job.backbone_weights)
+    if not (Checkpoints(job.run).published() and job.backbone_folder.exists()):
+        job.backbone_folder.remove()
+        InitialModel(job.config).stage(job.backbone_folder)
 
 
 def _new(
-    config: PretrainConfig, initial: InitialModel, run: Location, owner: str, watcher: Watcher
+    config: PretrainConfig,
+    initial: InitialModel,
+    folders: list[Location],
+    run: Location,
+    owner: str,
+    watcher: Watcher,
 ) -> PreparedJob:
-    folders = ingested(config, run, watcher, initial)
     check_usable(config, folders, initial)
     shards = _opened(folders)
     check_spelling(shards, initial)
@@ -69,7 +80,7 @@ def _new(
     config, recipe = with_length(config, replies, labeled), config.recipe_settings
     share = recipe.default_labeled_share(labeled / replies, config.batch or 1)
     length_counts = shards.turn_length_counts(train.among, initial.config.max_positions)
-    limits = fit_limits(config, initial.config.max_positions, length_counts)
+    limits = fit_limits(config, initial, length_counts, int(shards.system_lengths.max()))
     config = config.with_defaults({"labeled_share": share, **_as_settings(config, limits)})
     Sampler(shards, _mixture(config))  # It refuses a share that the data cannot fill.
 
@@ -79,7 +90,15 @@ def _new(
         data = TrainingData(train, read_tokenizer(folders[0] / TOKENIZER), domain)
     acts = shards.acts if config.is_task else initial.acts or shards.acts
     spec = recipe.complete_spec(_spec(config, initial, acts, limits, bool(labeled)), data)
-    job = _job(config, spec, data.tokenizer.to_str(), folders, run, owner, length_counts)
+    job = _job(
+        config,
+        spec,
+        data.tokenizer.to_str(),
+        folders,
+        run,
+        owner,
+        _cuts(shards, spec, length_counts),
+    )
     watcher.say(
         f"{replies:,} training examples, {labeled:,} of them labelled. {config.steps:,} steps of "
         f"{config.batch} from {initial.name}, in the {config.layout} layout. Turns keep up to "
@@ -120,7 +139,16 @@ def _resumed(given: PretrainConfig, run: Location, owner: str, record: RunRecord
             raise UserError(f"{run} has lost its checkpoints. Go on from it with --model instead.")
         record = record.extended(run, length)
     spec = spec.with_changes(**config.recipe_settings.options())  # The first release kept fewer.
-    return _job(config, spec, tokenizer, folders, run, owner, length_counts, record.extensions)
+    return _job(
+        config,
+        spec,
+        tokenizer,
+        folders,
+        run,
+        owner,
+        _cuts(shards, spec, length_counts),
+        record.extensions,
+    )
 
 
 def _job(
@@ -130,7 +158,7 @@ def _job(
     shards: list[Location],
     run: Location,
     owner: str,
-    length_counts: Ints,
+    cuts: dict[str, int],
     extensions: Sequence[int] = (),
 ) -> PreparedJob:
     assert config.steps
@@ -141,8 +169,12 @@ def _job(
         stages.append(Stage(end - start, last_share))
     task = config.part(TaskOptions) if config.is_task else None
     engine = config.part(TrainerSettings), recipe.weights, _mixture(config), stages, task
-    cuts = count_cuts(length_counts, spec.limits.utterance)
     return PreparedJob(*engine, spec, tokenizer, shards, run, owner, config, cuts)
+
+
+def _cuts(shards: Shards, spec: ModelSpec, length_counts: Ints) -> dict[str, int]:
+    prompts = {"cut_system_prompts": count_cut_prompts(shards, spec.chat_template)}
+    return count_cuts(length_counts, spec.limits.utterance) | prompts
 
 
 def _mixture(config: PretrainConfig) -> Mixture:
@@ -188,10 +220,12 @@ def _spec(
         limits,
         # GPT-2 has learnt the frequencies itself, as have the first release's models.
         has_token_prior=earlier.has_token_prior if earlier else initial.config.is_encoder,
+        chat_template=initial.chat_template,
     )
     return spec.with_changes(
         initial.config.vocab_size + (0 if has_markers else recipe.markers),
         selects=recipe.weights.get("selection", 1) > 0,
+        known_tokens=initial.tokenizer.get_vocab_size(),
         knows_acts=has_labels or bool(initial.acts),
         inherits_acts=config.is_task or bool(initial.acts),
         resets_turn_bias=bool(earlier and not {"states", "domain"} & earlier.options.keys()),

@@ -2,9 +2,17 @@
 
 import dataclasses
 
+import numpy as np
+
 from actwise.corpus.acts import Taxonomy
 from actwise.corpus.io.sources import list_files, stamp
 from actwise.errors import UserError
+from actwise.shards.coverage import (
+    accented_letters,
+    check_accents,
+    check_coverage,
+    unknown_token_id,
+)
 from actwise.shards.format import Manifest
 from actwise.storage import Location
 from actwise.tasks import shards
@@ -16,11 +24,17 @@ from actwise.training.watcher import Watcher
 
 
 def task_shards(
-    config: FinetuneConfig, initial: InitialModel, run: Location, watcher: Watcher
+    config: FinetuneConfig,
+    initial: InitialModel,
+    run: Location,
+    watcher: Watcher,
+    checks_accents: bool,
 ) -> Location:
     if is_prepared(config.data):
         return Location.of(config.data[0])
     corpus = TaskCorpus.read(config.data, config, watcher.say, run)
+    if checks_accents:
+        _check_english(corpus, initial)
     corpus.hold_out()
     corpus.domain.books = config.gold.booking
     for note in corpus.notes:
@@ -32,7 +46,13 @@ def task_shards(
                 f"{initial.name} has other acts than --acts {config.acts}. Leave it out."
             )
         taxonomy = dataclasses.replace(taxonomy, acts=initial.spec.acts)
-    shards.write(corpus, initial.tokenizer, taxonomy, run / SHARDS, _stamps(config, run))
+    shards.write(
+        corpus,
+        initial.tokenizer,
+        taxonomy,
+        run / SHARDS,
+        {"stamps": _stamps(config, run), "made_for": initial.name},
+    )
     return run / SHARDS
 
 
@@ -50,6 +70,16 @@ def check_task_files(config: FinetuneConfig, run: Location) -> Location:
     if not is_same:
         raise UserError(f"{run} was started on other dialogs or entities. Choose another --out.")
     return run / SHARDS
+
+
+def _check_english(corpus: TaskCorpus, initial: InitialModel) -> None:
+    text = " ".join(e.user for dialog in corpus.dialogs[:1000] for e in dialog.exchanges)
+    tokens = initial.tokenizer.encode(text).ids
+    check_coverage(
+        tokens.count(unknown_token_id(initial.tokenizer)), len(tokens), "--data", initial.name
+    )
+    accented = accented_letters(np.frombuffer(text.encode(), np.uint8))
+    check_accents(len(accented), len(tokens), "--data")
 
 
 def _stamps(config: FinetuneConfig, run: Location) -> list[str]:
