@@ -14,6 +14,8 @@ from torch import Tensor
 from actwise.batches.packing import AttentionBlock, BlockMask
 from actwise.model.dropout import dropout
 
+_MOST_EXPLICIT_KEYS = 1024
+"""Explicit attention keeps its probabilities for the backward pass."""
 _F = TypeVar("_F")
 PositionBias = Callable[[Tensor], Tensor]
 """From each key's position less its query's, [sequences, 1, queries, keys], to an additive bias."""
@@ -63,7 +65,7 @@ class AttentionMask:
         of_keys = inputs[:, block_mask.keys].split(
             [b.sequences * b.keys for b in block_mask.blocks], dim=1
         )
-        biases, dtype = [], _fast_dtype(dtype, turns.device)
+        biases = []
         for block, own, key in zip(block_mask.blocks, ranges, of_keys):
             own = own.reshape(5, block.sequences, 1, block.queries, 1)
             key = key.reshape(2, block.sequences, 1, 1, block.keys)
@@ -82,10 +84,9 @@ class AttentionMask:
         )
 
 
-def _fast_dtype(dtype: torch.dtype, device: torch.device) -> torch.dtype:
-    """A CPU builds a bf16 kernel for each new shape, which takes longer than attention's many
-    small products do in fp32."""
-    return torch.float32 if device.type == "cpu" and dtype == torch.bfloat16 else dtype
+def attention_dtype(dtype: torch.dtype, device: torch.device, is_deep: bool) -> torch.dtype:
+    """A CPU builds a bf16 kernel for each new shape. That pays only if many layers then use it."""
+    return torch.float32 if device.type == "cpu" and not is_deep else dtype
 
 
 def _bias(
@@ -115,15 +116,17 @@ def attend(
     """[queries, heads x size] and [tokens, 2 x key heads x size] → [queries, heads x size]"""
     size = queries.shape[1] // heads
     kv_heads = keys_values.shape[1] // (2 * size)
-    blocks, dtype = mask.blocks, _fast_dtype(queries.dtype, queries.device)
+    blocks, dtype = mask.blocks, mask.biases[0][0].dtype
     queries, keys_values = queries.to(dtype), keys_values.to(dtype)
     qs = queries.index_select(0, mask.queries).split([b.sequences * b.queries for b in blocks])
     kvs = keys_values.index_select(0, mask.keys).split([b.sequences * b.keys for b in blocks])
-    kernel = _explicit_attention if dropout_rate and queries.is_cpu else _fused_attention
     outputs = []
     for block, q, kv, biases in zip(blocks, qs, kvs, mask.biases):
         q = q.view(block.sequences, block.queries, heads, size).transpose(1, 2)
         k, v = kv.view(block.sequences, -1, 2, kv_heads, size).transpose(1, 3).unbind(2)
+        is_short_bf16 = dtype == torch.bfloat16 and block.keys <= _MOST_EXPLICIT_KEYS
+        is_explicit = queries.is_cpu and (dropout_rate or is_short_bf16)
+        kernel = _explicit_attention if is_explicit else _fused_attention
         bands = [
             kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, dropout_rate).transpose(
                 1, 2
@@ -147,6 +150,8 @@ def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate
 def _explicit_attention(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float
 ) -> Tensor:
-    """PyTorch's fused CPU kernel has no dropout, and its fallback draws masks slowly."""
-    scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().transpose(2, 3)
-    return dropout(scores.add_(bias).softmax(-1), dropout_rate) @ v
+    """PyTorch's fused CPU kernel has no dropout, and is half as fast in bf16."""
+    grouped = (q * q.shape[-1] ** -0.5).reshape(*k.shape[:2], -1, q.shape[-1])
+    scores = (grouped @ k.contiguous().transpose(2, 3)).view(*q.shape[:3], -1)
+    probabilities = dropout((scores + bias).softmax(-1), dropout_rate)
+    return (probabilities.view(*grouped.shape[:3], -1) @ v).view(q.shape)

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
 from actwise.batches.packing import SLOT, BlockMask, Pack
-from actwise.model.attention import AttentionMask, PositionBias, attend
+from actwise.model.attention import AttentionMask, PositionBias, attend, attention_dtype
 from actwise.model.devices import pad_rows, product_dtype
 from actwise.model.lm_head import Candidates, sampled_nll, summed_nll, token_nll
 from actwise.model.spec import ModelSpec
@@ -171,7 +171,8 @@ class Backbone(nn.Module, ABC):
     ) -> list[Attention]:
         @functools.cache  # Layers with the same bias share a mask.
         def attention(position_bias: PositionBias | None) -> Attention:
-            turn_bias, dtype = self.bias_by_turn(), product_dtype(self.slot)
+            turn_bias, device = self.bias_by_turn(), pack.tokens.device
+            dtype = attention_dtype(product_dtype(self.slot), device, self.config.is_deep)
             mask = AttentionMask.of(
                 block_mask, pack.turns, turn_bias, dtype, pack.positions, position_bias
             )

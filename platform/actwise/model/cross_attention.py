@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from actwise.batches.packing import BlockMask, Pack, cross_block_mask
-from actwise.model.attention import AttentionMask, attend
+from actwise.model.attention import AttentionMask, attend, attention_dtype
 from actwise.model.backbone import Attention, Memory
 from actwise.model.devices import product_dtype, to_device
 from actwise.model.spec import BackboneConfig, ModelSpec
@@ -46,9 +46,8 @@ class PackedMemory:
         """`states` has an entry for each layer."""
         self.states, self.mask, self.heads, self.dropout_rate = states, mask, heads, dropout_rate
         self.present = mask.present
-        self.attention_mask = AttentionMask.of(
-            mask.block_mask, mask.rows, None, product_dtype(states[0])
-        )
+        dtype = attention_dtype(product_dtype(states[0]), states[0].device, is_deep=False)
+        self.attention_mask = AttentionMask.of(mask.block_mask, mask.rows, None, dtype)
 
     def attention(self, layer: int, key_value: nn.Module, queries: Tensor) -> Tensor:
         rows = with_zero_row(self.states[layer]).index_select(0, self.mask.rows)

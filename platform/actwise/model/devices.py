@@ -26,10 +26,10 @@ def best_precision(device: torch.device) -> str:
     return "bf16" if native else "fp32"
 
 
-def padding_multiple(device: torch.device) -> int:
-    """The step of padded lengths. A GPU gains more from few large attention calls than it loses
-    to their padding."""
-    return 16 if device.type == "cpu" else 64
+def padding_multiple(device: torch.device, is_deep: bool = False) -> int:
+    """The step of padded lengths. A GPU, or a deep model's bf16 kernels, gain more from few large
+    attention calls than they lose to their padding."""
+    return 16 if device.type == "cpu" and not is_deep else 64
 
 
 def pad_rows(x: torch.Tensor) -> torch.Tensor:

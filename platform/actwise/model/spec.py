@@ -72,6 +72,11 @@ class BackboneConfig:
         return self.family in ("bert", "encoder")
 
     @property
+    def is_deep(self) -> bool:
+        """Whether enough layers share each shape of attention to repay a kernel's planning."""
+        return self.num_layers >= 16
+
+    @property
     def head_size(self) -> int:
         return (self.transformers or {}).get("head_dim") or self.hidden_size // self.num_heads
 

@@ -285,7 +285,7 @@ class Recipe(nn.Module, Generic[TargetsT]):
 
     @property
     def padding_multiple(self) -> int:
-        return padding_multiple(self.collating_for or self.device)
+        return padding_multiple(self.collating_for or self.device, self.spec.config.is_deep)
 
     @property
     def dropout_rate(self) -> float:
