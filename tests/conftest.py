@@ -18,6 +18,7 @@ os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on th
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 SLOWEST = ("cli/test_pretrain", "cluster/test_nodes", "sweeps/test_sweep", "cli/test_journey")
+SLOWEST += ("recipes/test_every_recipe", "backbones/test_engine")
 
 
 def pytest_collection_modifyitems(items):

@@ -61,18 +61,24 @@ def autoscaler_limits() -> Mapping[str, float]:
 
 
 def trainer_class() -> Any:
-    """Ray Train's trainer, without its cleaner of placement groups where that cannot work: it
-    needs the dashboard."""
-    from ray.train.v2._internal.callbacks import placement_group_callback
+    """Ray Train's trainer, without two callbacks. The cleaner of placement groups cannot work
+    without the dashboard. The one for datasets starts an actor and imports Ray Data in every
+    worker, which takes seconds, though no dataset is passed."""
+    from ray.train.v2._internal.callbacks import datasets, placement_group_callback
+    from ray.train.v2._internal.execution.callback import WorkerGroupCallback
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    cleaner = placement_group_callback.PlacementGroupCleanerCallback
+    class NoDatasets(WorkerGroupCallback):
+        def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+            return {"dataset_shard_provider": [None] * len(workers)}
 
     class Trainer(DataParallelTrainer):
         def _create_default_callbacks(self) -> list[Any]:
-            has_dashboard = services.get_webui_url_from_internal_kv()
+            unwanted: tuple[type, ...] = (datasets.DatasetsCallback,)
+            if not services.get_webui_url_from_internal_kv():
+                unwanted += (placement_group_callback.PlacementGroupCleanerCallback,)
             callbacks = super()._create_default_callbacks()
-            return [each for each in callbacks if has_dashboard or not isinstance(each, cleaner)]
+            return [NoDatasets(), *(each for each in callbacks if not isinstance(each, unwanted))]
 
     return Trainer
 

@@ -66,7 +66,7 @@ def on_two(cluster, root, common, shop):
             device = join_ranks(120)
             from actwise.engine.loop import train
 
-            with mock.patch("actwise.model.files.ELEMENTS_PER_FILE", 12_000):
+            with mock.patch("actwise.model.files.ELEMENTS_PER_FILE", 30_000):
                 for job, stop in work:
                     train(job, device, jobs.Listener(stop))
                     torch.distributed.barrier()

@@ -6,11 +6,13 @@ Both train for one epoch on the same dialogs, about 8 to a step. Other flags go 
 """
 
 import argparse
-import json
 import random
+import re
+import statistics
 import tempfile
 from pathlib import Path
 
+from tests import jobs
 from tests.benchmarks import baselines
 from tests.benchmarks.step import output_of
 from tests.benchmarks.tagging import read, write
@@ -33,7 +35,7 @@ def main():
     rules = " ".join(map(RULE.format, range(flags.system_tokens // TOKENS_PER_RULE)))
     held_out, *dialogs = ([{"role": "system", "content": rules}] * bool(rules) + d for d in dialogs)
     replies = sum(said["role"] == "assistant" for dialog in dialogs for said in dialog)
-    lora, found = ["--lora", flags.lora] if flags.lora else [], {}
+    lora = ["--lora", flags.lora] if flags.lora else []
     with tempfile.TemporaryDirectory() as folder:
         train = write(Path(folder, "train.jsonl"), dialogs)
         words = ["--data", train, "--data", write(Path(folder, "valid.jsonl"), [held_out])]
@@ -45,20 +47,21 @@ def main():
             *lora,
             *others,
         ]
+        words += ["--lr", 2e-5, "--warmup", 0, "--clip", 1]  # TRL's defaults
         ours = output_of(
             "-m", "actwise", "pretrain", "--recipe=sft", *words, "--json", env={}, cwd=folder
         )
-        found["actwise"] = ours["examples_per_second"], ours["peak_memory_gb"]
+        loss = statistics.mean(row["loss"] for row in jobs.rows(ours["run"]))
+        report("actwise", ours["examples_per_second"], ours["peak_memory_gb"], loss)
         if flags.baseline:
             words = [train, "--steps", flags.steps, "--micro", flags.baseline_micro, *lora]
             theirs = output_of(flags.baseline, *words, *["--fp32"] * (ours["precision"] == "fp32"))
-            found["baseline"] = theirs["examples_per_second"], theirs["peak_host_gb"]
-    for name, (speed, memory) in found.items():
-        print(
-            json.dumps(
-                {"timed": name, "examples_per_second": round(speed, 2), "gb": round(memory, 2)}
-            )
-        )
+            loss = float(re.search(r"'train_loss': '?([0-9.]+)", theirs["log"])[1])
+            report("baseline", theirs["examples_per_second"], theirs["peak_host_gb"], loss)
+
+
+def report(name, speed, memory, loss):
+    print(f"{name}: {speed:.2f} examples/s, {memory:.2f} GB, mean loss {loss:.3f}", flush=True)
 
 
 if __name__ == "__main__":

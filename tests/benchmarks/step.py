@@ -104,7 +104,8 @@ def steps_for(args, layout):
 def output_of(*command, env=KEEP_MEMORY, cwd=None):
     words = [sys.executable, *map(str, command)]
     done = subprocess.run(words, env=os.environ | env, cwd=cwd, stdout=subprocess.PIPE, check=True)
-    return json.loads(done.stdout[done.stdout.rfind(b"\n{") + 1 :])  # After any log lines.
+    log, _, last = f"\n{done.stdout.decode()}".rpartition("\n{")
+    return json.loads("{" + last) | {"log": log}
 
 
 def run_baseline(args):

@@ -65,7 +65,10 @@ def test_each_version_of_multiwoz_gives_the_same_exchange(tmp_path):
         "service": "hotel",
         "state": {"slot_values": values, "requested_slots": ["hotel-phone"]},
     }
-    turns = [{"utterance": "Any hotel", "frames": [frame]}, {"utterance": REPLY, "turn_id": "1"}]
+    turns = [
+        {"speaker": "USER", "utterance": "Any hotel", "frames": [frame]},
+        {"speaker": "SYSTEM", "utterance": REPLY, "turn_id": "1", "frames": []},
+    ]
     versions = {
         "2.0": {
             "data": {"A.json": {"goal": goal, "log": log}},

@@ -12,7 +12,7 @@ import torch
 from actwise.engine.job import Job, Supervisor
 from actwise.engine.trainer import Trainer
 from actwise.model.devices import memory_bytes, peak_memory_gb
-from actwise.model.files import in_files
+from actwise.model.files import checkpoint_groups
 
 _MOST_STEPS, _ENOUGH_SECONDS, _VALID_EXAMPLES = 20, 10, 64
 
@@ -45,7 +45,7 @@ def dry_run(job: Job, device: torch.device, supervisor: Supervisor) -> dict[str,
     trainer.validate(sampled)
     validation_seconds = (time.perf_counter() - began) * scored / sampled
     validations = math.ceil(job.steps / (settings.valid_every or job.steps))
-    trainer.engine.state(next(in_files(trainer.engine.sizes.items())), keep=True)  # As a save does.
+    trainer.engine.state(checkpoint_groups(trainer.engine.sizes)[0], keep=True)  # As a save does.
     (memory,) = trainer.engine.max_over_ranks(peak_memory_gb(device))
     trainer.engine.close()
     return {

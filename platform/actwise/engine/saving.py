@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 from actwise.engine.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
 from actwise.engine.job import Job, Supervisor
 from actwise.engine.zero import Engine, Tensors
-from actwise.model.files import in_files, write_tensors
+from actwise.model.files import checkpoint_groups, write_tensors
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS, shard_name
 from actwise.shards.format import checksum
 from actwise.storage import Location
@@ -38,7 +38,7 @@ class CheckpointWriter:
             self._check_lease()
             folder.remove()
         engine.barrier()
-        groups, writes = list(in_files(engine.sizes.items())), list[Future[Checksums]]()
+        groups, writes = checkpoint_groups(engine.sizes), list[Future[Checksums]]()
         for number, names in enumerate(groups):
             if (is_mine := number % engine.ranks == engine.rank) and writes:
                 writes[-1].result()

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from actwise.engine.settings import TrainerSettings
 from actwise.evaluation.held_out import sum_dicts
-from actwise.model.memory import Strategy
+from actwise.model.memory import ZERO_3_WINDOW, Strategy
 from actwise.recipes.collator import Collator
 from actwise.recipes.step import MicroBatch
 
@@ -145,7 +145,8 @@ class Engine:
         weights: Tensors = {}
         moments: Tensors = {}
         for name in names:
-            copies = [t.detach().to("cpu", copy=True) for t in self._whole(name) if keep]
+            is_live = self.stage == 0 or name not in self._trained  # ZeRO's getters make copies.
+            copies = [t.detach().to("cpu", copy=is_live) for t in self._whole(name) if keep]
             weights |= dict(zip([name], copies))
             moments |= {f"{name}/{key}": copy for key, copy in zip(_MOMENTS, copies[1:])}
         return weights, moments
@@ -266,6 +267,10 @@ def _deepspeed_config(strategy: Strategy, clip: float) -> dict[str, Any]:
             "overlap_comm": False,  # With torch.compile it has given NaN (DeepSpeed issue 8061).
             "reduce_bucket_size": bucket,
             "allgather_bucket_size": bucket,
+            # By default ZeRO 3 keeps a billion weights gathered, and updates as many at once.
+            "stage3_max_live_parameters": ZERO_3_WINDOW,
+            "stage3_max_reuse_distance": ZERO_3_WINDOW,
+            "sub_group_size": ZERO_3_WINDOW,
         },
         "timers": {"throughput": {"enabled": False}},  # They synchronise the device.
     }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from actwise.batches.packing import Pack, TokenSequence, length, pack
 from actwise.generation.prefixes import PrefixCache
-from actwise.model.attention import PositionBias
+from actwise.model.attention import PositionBias, fused_attention
 from actwise.model.backbone import Attention, Backbone, Memory
 from actwise.model.cross_attention import with_zero_row
 from actwise.model.devices import padding_multiple, product_dtype, to_device
@@ -48,7 +48,7 @@ class LayerCache:
             distances = positions[:, : self.used] - positions[:, self.used - 1, None]
             bias = bias + position_bias(distances[:, None, None]).to(bias.dtype)
         grouped = queries.reshape(count, kv_heads, -1, size)  # A key head's queries are its rows.
-        return F.scaled_dot_product_attention(grouped, keys, values, bias).reshape(count, -1)
+        return fused_attention(grouped, keys, values, bias).reshape(count, -1)
 
     def keep(self, rows: Tensor) -> None:
         used = self.kept[..., : self.used, :]

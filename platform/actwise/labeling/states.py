@@ -10,6 +10,7 @@ from actwise.corpus.text.spelling import State
 from actwise.inference.loading import load_model
 from actwise.inference.rollout import infer
 from actwise.labeling.models import Labeler
+from actwise.model.compute import choose_compute
 from actwise.model.devices import best_device
 from actwise.recipes.task.supervised import Supervised
 from actwise.storage import Location
@@ -32,7 +33,9 @@ def inferred_states(
             dialogs.append(TaskDialog("", list(exchanges.values())))
             rows += list(exchanges)
     conform(dialogs, model.codec.domain)
-    for row, exchange in zip(rows, itertools.chain(*infer(model, dialogs, with_acts))):
+    with choose_compute(model, model.device).autocast():
+        inferred = infer(model, dialogs, with_acts)
+    for row, exchange in zip(rows, itertools.chain(*inferred)):
         yield row, exchange.state or {}, list(dict.fromkeys(act.name for act in exchange.acts))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from typing import TypeVar, cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from actwise.batches.packing import AttentionBlock, BlockMask
 from actwise.model.dropout import dropout
 
 _MOST_EXPLICIT_KEYS = 1024
 """Explicit attention keeps its probabilities for the backward pass."""
+_WITHOUT_CUDNN = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""cuDNN, which PyTorch prefers on an H100, plans anew for each shape of a masked attention."""
 _F = TypeVar("_F")
 PositionBias = Callable[[Tensor], Tensor]
 """From each key's position less its query's, [sequences, 1, queries, keys], to an additive bias."""
@@ -126,7 +130,7 @@ def attend(
         k, v = kv.view(block.sequences, -1, 2, kv_heads, size).transpose(1, 3).unbind(2)
         is_short_bf16 = dtype == torch.bfloat16 and block.keys <= _MOST_EXPLICIT_KEYS
         is_explicit = queries.is_cpu and (dropout_rate or is_short_bf16)
-        kernel = _explicit_attention if is_explicit else _fused_attention
+        kernel = _explicit_attention if is_explicit else fused_attention
         bands = [
             kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, dropout_rate).transpose(
                 1, 2
@@ -140,11 +144,14 @@ def attend(
     return torch.cat(outputs).flatten(1).index_select(0, places)
 
 
-def _fused_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float) -> Tensor:
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float = 0.0
+) -> Tensor:
     groups = q.shape[1] // k.shape[1]
     if groups > 1 and not q.is_cpu:  # The GPU kernel that takes a mask has no grouped heads.
         k, v, groups = k.repeat_interleave(groups, 1), v.repeat_interleave(groups, 1), 1
-    return F.scaled_dot_product_attention(q, k, v, bias, dropout_rate, enable_gqa=groups > 1)
+    with contextlib.nullcontext() if q.is_cpu else sdpa_kernel(_WITHOUT_CUDNN):
+        return F.scaled_dot_product_attention(q, k, v, bias, dropout_rate, enable_gqa=groups > 1)
 
 
 def _explicit_attention(

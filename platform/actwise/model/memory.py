@@ -9,6 +9,8 @@ from typing import Any
 from actwise.model.lm_head import GPU_ROWS
 from actwise.model.spec import BackboneConfig
 
+ZERO_3_WINDOW = 1 << 26
+"""About how many parameters ZeRO 3 keeps gathered, and updates, at one time."""
 _USABLE_SHARE = 0.85
 """The rest of a device is left for fragmentation and communication."""
 _RUNTIME_BYTES = 0.8e9
@@ -74,7 +76,9 @@ class Workload:
         total = size * (self.parameters / weights + trained / gradients)
         if not (strategy.offload and self.on_gpu):
             # Adam's two moments, and under ZeRO the fp32 weights and gradients that it updates.
-            total += (16 if strategy.zero else 8) * trained / optimizer
+            own = trained / optimizer
+            gradients_at_once = min(own, ZERO_3_WINDOW) if strategy.zero == 3 else own
+            total += 8 * own + (4 * (own + gradients_at_once) if strategy.zero else 0)
         if self.precision == "bf16" and not strategy.bf16_weights:
             total += 2 * self.parameters  # Autocast's copies.
         table = self.config.vocab_size * self.config.hidden_size
