@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install pretrain test lint gpu-check
+.PHONY: install pretrain test test-large lint gpu-check
 
 install: .venv/.installed
 
@@ -17,10 +17,16 @@ pretrain: install
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# On a GPU machine that has only torch, transformers and pyarrow.
+test-large: install
+	$(BIN)/pytest -m large $(ARGS)
+
+# On a GPU machine. It needs no network, Ray or MLflow.
+gpu-check: export PYTHONPATH := platform:$(PYTHONPATH)
+gpu-check: export PATH := $(abspath $(BIN)):$(PATH)
 gpu-check:
-	PYTHONPATH=platform $(PYTHON) -m unittest --verbose tests.gpu.test_step
-	PYTHONPATH=platform $(PYTHON) -m tests.benchmarks.step --batch 512 --steps 10 $(ARGS)
+	$(PYTHON) -m pytest --numprocesses 6 tests/gpu
+	$(PYTHON) -m tests.benchmarks.step --batch 2048 --steps 20 --compile \
+		--baseline --baseline_micro 128 256 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

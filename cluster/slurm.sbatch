@@ -15,28 +15,35 @@ set -euo pipefail
 
 export PATH="$PWD/.venv/bin:$PATH" RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
-address="$(hostname --ip-address | cut -d' ' -f1):6379"
 export RAY_AUTH_TOKEN
-node=(--num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="$SLURM_GPUS_ON_NODE" --block)
+# The host's name may stand for 127.0.1.1. Set HEAD_IP if its first address is the wrong network's.
+head_ip=${HEAD_IP:-$(hostname --all-ip-addresses | cut -d' ' -f1)}
+address="$head_ip:6379"
+gpus=${SLURM_GPUS_ON_NODE:-0}
+node=(--num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="$gpus" --block)
+trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
 
-ray start --head --port=6379 --include-dashboard=false "${node[@]}" &
-until ray status --address="$address" >/dev/null 2>&1; do sleep 2; done
+ray start --head --node-ip-address="$head_ip" --port=6379 --include-dashboard=false "${node[@]}" &
+head=$!
+until (: >"/dev/tcp/$head_ip/6379") 2>/dev/null; do
+    kill -0 "$head" 2>/dev/null || { echo "Ray's head did not start." >&2 && exit 1; }
+    sleep 1
+done
 if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
     others=$((SLURM_JOB_NUM_NODES - 1))
-    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
-        ray start --address="$address" "${node[@]}" &
+    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+        --exclude="$SLURMD_NODENAME" --kill-on-bad-exit ray start --address="$address" "${node[@]}" &
 fi
 
-export RAY_ADDRESS="$address"
-python - <<'PYTHON'
-import os, time, ray
-
-ray.init()
-while sum(node["Alive"] for node in ray.nodes()) < int(os.environ["SLURM_JOB_NUM_NODES"]):
-    time.sleep(2)
-PYTHON
-
-python jobs/pretrain.py "$@" &
+# The job waits for the other nodes by itself, since it asks for all their GPUs.
+workers=$((SLURM_JOB_NUM_NODES * (gpus > 0 ? gpus : 1)))
+RAY_ADDRESS="$address" python jobs/pretrain.py --workers "$workers" "$@" &
 driver=$!
 trap 'kill -TERM "$driver"; wait "$driver" || scontrol requeue "$SLURM_JOB_ID"; exit' USR1
-wait "$driver"
+status=0
+wait -n || status=$?
+if kill -0 "$driver" 2>/dev/null; then
+    echo "A Ray node ended before the job did." >&2
+    exit 1
+fi
+exit "$status"

@@ -1,6 +1,7 @@
-# GPU machines on AWS: `ray up cluster/vm.yaml`, then `ray dashboard cluster/vm.yaml` for a tunnel.
-# Only SSH is open to the outside, and the launcher gives every node Ray's token.
-# Keep --data and --out at s3:// URIs, and push cluster/Dockerfile's image to your registry first.
+# GPU machines on AWS, started by Ray's launcher. Only SSH is open, and every node gets Ray's token.
+# 1. Deploy aws.yaml, and push the Dockerfile's image, built with EFA, to ECR.
+# 2. Fill in BUCKET, GROUP and PLACEMENT from its outputs, and REGISTRY and a public SUBNET.
+# 3. ray up cluster/vm.yaml
 cluster_name: actwise
 max_workers: 8
 provider:
@@ -10,30 +11,48 @@ provider:
 auth:
   ssh_user: ubuntu
 docker:
-  image: actwise:latest
+  image: REGISTRY/actwise:latest
   container_name: actwise
-  run_options: ["--ulimit nofile=65536:65536"]
+  run_options:
+    - --ulimit nofile=65536:65536
+    - --env ACTWISE_RUNS=s3://BUCKET/runs
+  head_run_options: # Only a job's driver talks to MLflow, so a store on the head is enough.
+    - --volume actwise:/shared
+    - --env MLFLOW_TRACKING_URI=sqlite:////shared/mlflow.db
+  worker_run_options:
+    - --gpus all
+    - --device /dev/infiniband
+    - --ulimit memlock=-1
 head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.2xlarge
-      BlockDeviceMappings:
+      # Ray's default image has a driver too old for torch's CUDA.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      IamInstanceProfile: {Name: actwise-head}
+      SubnetIds: [SUBNET]
+      SecurityGroupIds: [GROUP]
+      BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu:
-    min_workers: 1
+    min_workers: 0
     max_workers: 8
-    resources: {}
+    resources: {CPU: 192, GPU: 8}
     node_config:
       InstanceType: p5.48xlarge
-      # Ray's default role for workers has no access to S3. This one must be able to write --out.
-      IamInstanceProfile: {Name: ray-autoscaler-v1}
-      BlockDeviceMappings:
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
+      ImageId: *image
+      IamInstanceProfile: {Name: actwise-worker}
+      Placement: {GroupName: PLACEMENT}
+      # With a NAT gateway in place of the public address, list one for each of the 32 cards.
+      NetworkInterfaces:
+        - {DeviceIndex: 0, InterfaceType: efa, SubnetId: SUBNET, Groups: [GROUP], AssociatePublicIpAddress: true}
+      BlockDeviceMappings: *disk
+initialization_commands:
+  - aws ecr get-login-password | docker login --username AWS --password-stdin REGISTRY
 setup_commands: []
-head_setup_commands:
-  - pip install --user boto3
+head_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from actwise.startup import collect_garbage_rarely
+
 with contextlib.suppress(ImportError):  # The GPU tests run without it.
     from hypothesis import settings
 
@@ -16,9 +18,12 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", MLFLOW_DISABLE_TELEMETRY="tr
 os.environ["OMP_NUM_THREADS"] = "1"  # Toy models gain nothing from more, and tests share cores.
 os.environ["RAY_ADDRESS"] = "local"  # Never a cluster that happens to run on this machine.
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("ACTWISE_RUNS", None)
+collect_garbage_rarely()
 
 SLOWEST = ("cli/test_pretrain", "cluster/test_nodes", "sweeps/test_sweep", "cli/test_journey")
-SLOWEST += ("recipes/test_every_recipe", "backbones/test_engine")
+SLOWEST += ("recipes/test_every_recipe", "backbones/test_engine", "training/test_equivalence")
+SLOWEST += ("cluster/test_local_head", "cluster/test_autoscaling")
 
 
 def pytest_collection_modifyitems(items):

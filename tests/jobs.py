@@ -18,8 +18,10 @@ import psutil
 import pytest
 
 from actwise.engine.job import Supervisor
+from actwise.startup import long_lived_imports
 from tests import shop
 
+ROOT = Path(__file__).parents[1]
 THINGS = ["train", "hotel", "taxi", "table", "ticket", "room", "bus", "flight"]
 DAYS = ["monday", "tuesday", "friday", "sunday", "today", "tomorrow"]
 EXCHANGES = [
@@ -118,13 +120,16 @@ def prepared(out, *settings):
         yield job
 
 
-def train_here(out, *settings, listener=None):
+def train_here(out, *settings, listener=None, gpu=False):
     """The real loop and DeepSpeed, on one rank in this process."""
-    from actwise.engine.loop import train
+    with long_lived_imports():
+        from actwise.engine.loop import train
     from actwise.engine.process_group import join_process_group
 
     with prepared(out, *settings) as job:
-        return train(job, join_process_group(), listener or Listener())
+        return train(
+            job, join_process_group(device_index=0 if gpu else None), listener or Listener()
+        )
 
 
 def shards_of(job):

@@ -39,8 +39,8 @@ spec:
               persistentVolumeClaim: {claimName: actwise-shared}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 8
         rayStartParams: {}
         template:
@@ -51,7 +51,10 @@ spec:
             containers:
               - name: ray-worker
                 image: actwise:latest
+                securityContext:
+                  capabilities: {add: [IPC_LOCK]} # RDMA pins memory.
                 resources:
+                  # Add the nodes' RDMA devices, such as vpc.amazonaws.com/efa: "32".
                   limits: {cpu: "32", memory: 256Gi, nvidia.com/gpu: "8"}
                 volumeMounts:
                   - {name: shared, mountPath: /shared}

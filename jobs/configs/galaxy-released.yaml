@@ -8,6 +8,7 @@ batch: 256
 lr: 1.0e-5
 warmup: 0.1
 dropout: 0.3
+attention_dropout: true
 softmax: full
 loss:
   selection: 0

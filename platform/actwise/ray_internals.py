@@ -2,11 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ray._private import node, ray_constants, services, state, utils
+from ray._private import node, ray_constants, services, utils
+from ray.core.generated import autoscaler_pb2
+from ray.experimental import internal_kv
 
 
 @contextlib.contextmanager
@@ -55,24 +58,47 @@ def running_cluster() -> str | None:
     return next((found for found in services.find_gcs_addresses() if found.endswith(port)), None)
 
 
-def autoscaler_limits() -> Mapping[str, float]:
-    """The most of each resource that the cluster may grow to. It has no public reader."""
-    return state.state.get_max_resources_from_cluster_config() or {}
+def autoscaler_view(request: Any) -> tuple[dict[str, int], bool]:
+    """How many nodes of each type are starting, and whether the autoscaler has found a placement
+    group impossible. The public status leaves the second out."""
+    serialized = internal_kv.internal_kv_get_gcs_client().get_cluster_status()
+    reply = autoscaler_pb2.GetClusterStatusReply.FromString(serialized)  # type: ignore[attr-defined]
+    status, starting = reply.autoscaling_state, Counter[str]()
+    for launch in status.pending_instance_requests:
+        starting[launch.ray_node_type_name] += launch.count
+    starting.update(instance.ray_node_type_name for instance in status.pending_instances)
+    refused = status.infeasible_gang_resource_requests
+    return starting, any(request.id.hex() in group.details for group in refused)
 
 
 def trainer_class() -> Any:
-    """Ray Train's trainer, without two callbacks. The cleaner of placement groups cannot work
-    without the dashboard. The one for datasets starts an actor and imports Ray Data in every
-    worker, which takes seconds, though no dataset is passed."""
+    """Ray Train's trainer, without three helpers. The cleaner of placement groups cannot work
+    without the dashboard. Those for datasets and for sharing nodes with them each start an actor,
+    which takes seconds, though no dataset is passed."""
     from ray.train.v2._internal.callbacks import datasets, placement_group_callback
     from ray.train.v2._internal.execution.callback import WorkerGroupCallback
+    from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
     class NoDatasets(WorkerGroupCallback):
         def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
             return {"dataset_shard_provider": [None] * len(workers)}
 
+    class FixedSize(FixedScalingPolicy):
+        """Its placement group is all that an autoscaler needs."""
+
+        def after_controller_start(self, *_: Any) -> None:
+            pass
+
+        def _maybe_send_resource_request(self) -> None:
+            pass
+
     class Trainer(DataParallelTrainer):
+        def _initialize_and_run_controller(self, **parts: Any) -> Any:
+            if isinstance(parts["scaling_policy"], FixedScalingPolicy):
+                parts["scaling_policy"] = FixedSize(parts["scaling_policy"].scaling_config)
+            return super()._initialize_and_run_controller(**parts)
+
         def _create_default_callbacks(self) -> list[Any]:
             unwanted: tuple[type, ...] = (datasets.DatasetsCallback,)
             if not services.get_webui_url_from_internal_kv():

@@ -208,6 +208,11 @@ class Location:
             return _version(file) == version
 
 
+def runs_folder() -> Location:
+    """Where a job without --out writes."""
+    return Location.of(os.environ.get("ACTWISE_RUNS") or "runs")
+
+
 def cache_folder() -> Path:
     """This node's folder for downloads and for copies of remote shards."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "actwise"

@@ -51,7 +51,7 @@ NATIVE = {"bert": _ENCODER, "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4}}
 """These go through Transformers only under --lora."""
 
 
-def write(folder, kind, corpora, template="chatml", **saving):
+def write(folder, kind, corpora, template="chatml", head_dim=None, **saving):
     """Random weights, and a byte-level tokenizer that is trained on the files' text."""
     special = ["<s>", "<pad>", "</s>", "<|im_start|>", "<|im_end|>"]
     trained = tokenizers.ByteLevelBPETokenizer()
@@ -66,6 +66,7 @@ def write(folder, kind, corpora, template="chatml", **saving):
     ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     # As in Qwen, the table has rows that no token uses.
     sizes = (DECODERS | ENCODERS | NATIVE)[kind] | {"vocab_size": len(tokenizer) + 3}
+    sizes |= {"head_dim": head_dim} if head_dim else {}
     config = transformers.AutoConfig.for_model(kind, initializer_range=0.1, **sizes, **ids)
     torch.manual_seed(0)
     auto = transformers.AutoModelForMaskedLM

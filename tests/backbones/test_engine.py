@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import actwise
 from actwise.launch.driver import ray_trainer
-from actwise.launch.placement import Placement
-from actwise.launch.worker import join_ranks
+from actwise.launch.settings import LaunchSettings, Placement
+from actwise.launch.worker import join_ranks, load_trainer
 from actwise.model.memory import Strategy, Workload
 from actwise.model.spec import BackboneConfig
 from tests import jobs
@@ -63,8 +63,7 @@ def on_two(cluster, root, common, shop):
                 work.append((dataclasses.replace(job, settings=settings), stop))
 
         def run_all():
-            device = join_ranks(120)
-            from actwise.engine.loop import train
+            train, device = load_trainer(LaunchSettings(), on_gpu=False), join_ranks(120)
 
             with mock.patch("actwise.model.files.ELEMENTS_PER_FILE", 30_000):
                 for job, stop in work:

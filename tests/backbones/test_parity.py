@@ -1,6 +1,7 @@
 """Packed passes and cached decoding equal Transformers' own."""
 
 import dataclasses
+import functools
 import json
 from pathlib import Path
 
@@ -26,6 +27,7 @@ REAL = {
     "xlm-r": "FacebookAI/xlm-roberta-base",
     "modernbert-base": "answerdotai/ModernBERT-base",
 }
+large = functools.partial(pytest.param, marks=pytest.mark.large)
 TOYS = [*families.DECODERS, *families.ENCODERS, *families.NATIVE]
 
 
@@ -59,7 +61,7 @@ def texts(*lengths):
     return [rng.integers(5, 400, length) for length in lengths]
 
 
-@pytest.mark.parametrize("kind", [*TOYS, *REAL])
+@pytest.mark.parametrize("kind", [*TOYS, *map(large, REAL)])
 def test_packed_logits_and_gradients_equal_plain_ones(folder_of, kind):
     model = ours(folder_of(kind))
     plain, stack, is_encoder = (
@@ -83,7 +85,7 @@ def test_packed_logits_and_gradients_equal_plain_ones(folder_of, kind):
         assert_close(weight.grad.to_dense(), gradients[name], atol=5e-4 * largest, rtol=0)
 
 
-@pytest.mark.parametrize("kind", [*families.DECODERS, "gpt2", "smollm2"])
+@pytest.mark.parametrize("kind", [*families.DECODERS, "gpt2", large("smollm2")])
 def test_cached_decoding_equals_generate(folder_of, kind):
     model = ours(folder_of(kind))
     plain, samples = theirs(folder_of(kind), model), texts(9, 2)

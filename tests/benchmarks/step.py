@@ -1,104 +1,54 @@
 """Training speed on generation + acts + 5 x gated KL with dropout 0.3, beside a baseline.
 
-    python -m tests.benchmarks.step dialogs.jsonl --preset base --baseline --command
+    python -m tests.benchmarks.step --dialogs dialogs.jsonl --preset base --baseline
 
-Reads chat-messages JSON Lines, and prints a JSON line for each thing that it times:
-the bare step of each layout, which needs only torch, transformers and pyarrow; with --baseline,
-a Transformers loop on the same file; and with --command, `actwise pretrain`.
+Reads chat-messages JSON Lines, and prints a table for the docs. The model has the preset's shape
+and random weights, and each step has a fresh batch. Other flags go to `actwise pretrain`.
+Only --command needs Ray, and only --tokenizer needs the network.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-import torch
-
-from actwise.batches.sampling import Mixture, Sampler
 from actwise.corpus.io.sample import SAMPLE
-from actwise.model import devices
-from actwise.model.compute import choose_compute
-from actwise.model.spec import BackboneConfig, ModelSpec
-from actwise.recipes.collator import Collator
-from actwise.recipes.galaxy.recipe import Galaxy
-from actwise.recipes.step import Method
-from actwise.shards.turn import Turn
-from tests import toys
+from actwise.launch.environment import CPU_ENVIRONMENT
+from tests import jobs
 from tests.benchmarks import baselines
 
-SHAPES = {
-    "tiny": BackboneConfig(30522, 128, 2, 2, 512),
-    "small": BackboneConfig(30522, 384, 6, 12, 1536),
-    "base": BackboneConfig(30522, 768, 12, 12, 3072),
+SHAPES = {"tiny": (2, 128, 2), "small": (6, 384, 12), "base": (12, 768, 12)}
+"""Layers, width and heads."""
+VOCABULARY = 30522
+BACKBONE = "google-bert/bert-base-uncased"
+"""A folder of this name stands in for the hub's model, also for the baseline."""
+OBJECTIVE = {"dropout": 0.3, "lr": 1e-5, "valid_examples": 2, "loss.act": 1, "loss.kl": 5} | {
+    f"loss.{name}": 0 for name in ("selection", "tag", "state")
 }
-WEIGHTS = {"generation": 1, "selection": 0, "act": 1, "kl": 5}
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+WARM_STEPS = 2
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 
 
-def read_dialogs(path, tokenizer):
-    from transformers import AutoTokenizer
+def write_backbone(folder, preset, tokenizer_name, records):
+    import transformers
 
-    encode = AutoTokenizer.from_pretrained(tokenizer)
-    for line in Path(path).read_text(encoding="utf-8").splitlines():
-        messages = [m for m in json.loads(line)["messages"] if m["content"]]
-        ids = encode([m["content"] for m in messages], add_special_tokens=False).input_ids
-        roles = [int(m["role"] != "assistant") for m in messages]
-        yield [
-            Turn(np.array(tokens), role, at > 0 and not role, [0] if message.get("acts") else [])
-            for at, (tokens, role, message) in enumerate(zip(ids, roles, messages))
-        ]
-
-
-def bare(args, layout, folder):
-    model = Galaxy(
-        ModelSpec("galaxy", layout, SHAPES[args.preset], toys.ACTS, 1, 2, ""), Method(WEIGHTS, 0.3)
-    )
-    model.to(DEVICE)
-    if args.compile:
-        model.stack.compile_layers()
-    compute = choose_compute(model, DEVICE, micro_tokens=args.micro_tokens)
-    shards = toys.shards(folder, list(read_dialogs(args.dialogs, args.tokenizer)))
-    sampler = Sampler(shards, Mixture(args.batch, whole_dialogs=layout == "dialog"))
-    adam = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-
-    def load(step):
-        return Collator(model, compute).micro_batches(sampler.split.read(sampler.picks(step), None))
-
-    steps, ends, totals = steps_for(args, layout), [], Counter()
-    with ThreadPoolExecutor(1) as loader:
-        upcoming = loader.submit(load, 1)
-        for step in range(1, steps + 2):
-            batches, upcoming = upcoming.result(), loader.submit(load, step + 1)
-            counts = Counter()
-            for batch in batches:
-                counts.update(batch.counts)
-            for batch in batches:
-                model.objective(model(batch, compute.precision), counts).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-            adam.step()
-            adam.zero_grad()
-            ends.append(devices.now(DEVICE))
-            totals.update(counts if step > 1 else {})
-    seconds = ends[-1] - ends[0]
-    return {
-        "examples_per_second": totals["examples"] / seconds,
-        "peak_memory_gb": devices.peak_memory_gb(DEVICE),
-        "utilization": totals["flops"] / seconds / devices.ceiling_flops(DEVICE, compute.precision),
-        "tokens_per_example": totals["tokens"] / totals["examples"],
-        "gflop_per_example": totals["flops"] / totals["examples"] / 1e9,
-    }
-
-
-def steps_for(args, layout):
-    """A dialog step holds only a few dialogs, so it takes more of them to be typical."""
-    return args.steps * (3 if layout == "dialog" else 1)
+    if tokenizer_name:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer_name)
+    else:
+        texts = [message["content"] for record in records for message in record["messages"]]
+        markers = ["[unused0]", "[unused1]"]
+        tokenizer = transformers.BertTokenizer().train_new_from_iterator(
+            [texts], VOCABULARY, new_special_tokens=markers, show_progress=False
+        )
+    tokenizer.save_pretrained(folder)
+    layers, width, heads = SHAPES[preset]
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    config = transformers.BertConfig(vocab_size=VOCABULARY, num_attention_heads=heads, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
 
 
 def output_of(*command, env=KEEP_MEMORY, cwd=None):
@@ -108,72 +58,67 @@ def output_of(*command, env=KEEP_MEMORY, cwd=None):
     return json.loads("{" + last) | {"log": log}
 
 
-def run_baseline(args):
-    shape = SHAPES[args.preset]
-    flags = [
-        "--layers",
-        shape.num_layers,
-        "--width",
-        shape.hidden_size,
-        "--micro",
-        args.baseline_micro,
-    ]
-    flags += ["--batch", args.batch, "--steps", args.steps]
-    flags += ["--fp32"] * (devices.best_precision(DEVICE) == "fp32")
-    found = output_of(args.baseline, args.dialogs, *flags)
-    return found | {"peak_memory_gb": found["peak_host_gb"]}
+def time_baseline(args, records, folder, micro):
+    """It takes each example once, so a small corpus is repeated."""
+    from actwise.model.devices import best_device, best_precision
+
+    enough = itertools.islice(itertools.cycle(records), args.batch * (args.baseline_steps + 1))
+    (dialogs := folder / "baseline.jsonl").write_text("\n".join(map(json.dumps, enough)))
+    layers, width, _ = SHAPES[args.preset]
+    flags = ["--layers", layers, "--width", width, "--micro", micro, "--batch", args.batch]
+    flags += ["--steps", args.baseline_steps]
+    flags += ["--fp32"] * (best_precision(best_device()) == "fp32")
+    # cuDNN's attention would plan anew for each of the baseline's shapes.
+    environment = KEEP_MEMORY | {"TORCH_CUDNN_SDPA_DEPRIORITIZED": "1"}
+    return output_of(Path(args.baseline).resolve(), dialogs, *flags, env=environment, cwd=folder)
 
 
-def command(args, layout, folder):
-    flags = ["--data", Path(args.dialogs).resolve(), "--preset", args.preset, "--layout", layout]
-    flags += ["--batch", args.batch, "--steps", steps_for(args, layout) + 1, "--dropout", 0.3]
-    flags += ["--lr", 1e-5, "--valid_examples", 2, "--workers", 1, "--json"]
-    flags += ["--compile" if args.compile else "--no-compile"]
-    flags += [f"--loss.{name}={weight}" for name, weight in WEIGHTS.items()]
-    return output_of("-m", "actwise", "pretrain", *flags, env={}, cwd=folder)
+def time_actwise(args, layout, folder, more_flags):
+    """Wall time from one step's end to the next, in a process of its own."""
+    run = folder / layout
+    settings = OBJECTIVE | {"data": args.dialogs, "backbone": folder / BACKBONE, "out": run}
+    settings |= {"layout": layout, "batch": args.batch, "steps": WARM_STEPS + args.steps + 1}
+    start = ["actwise", "pretrain", "--json"] if args.command else ["tests.benchmarks.here"]
+    flags = *jobs.flags(settings | {"valid_every": 10**6}), *more_flags
+    summary = output_of("-m", *start, *flags, env={} if args.command else CPU_ENVIRONMENT)
+    before, *rows = jobs.rows(run)[WARM_STEPS - 1 : -1]  # The last step's row includes validation.
+    seconds = rows[-1]["time"] - before["time"]
+    return summary | {
+        "examples_per_second": sum(row["examples"] for row in rows) / seconds,
+        "utilization": sum(row["utilization"] * row["seconds"] for row in rows) / seconds,
+    }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dialogs", nargs="?", default=SAMPLE)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--dialogs", default=SAMPLE)
     parser.add_argument("--preset", choices=SHAPES, default="base")
-    parser.add_argument("--layouts", nargs="+", default=["turn", "dialog"])
+    parser.add_argument("--layouts", nargs="+", default=["dialog", "turn"])
     parser.add_argument("--batch", type=int, default=32)
-    parser.add_argument("--steps", type=int, default=2, help="timed, after one to warm up")
-    parser.add_argument("--micro_tokens", type=int)
-    parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--tokenizer", help="Default: one that is trained on the dialogs.")
+    parser.add_argument("--command", action="store_true", help="Time `actwise pretrain` itself.")
     baselines.add_flag(parser, "step")
-    parser.add_argument("--baseline_micro", type=int, default=4)
-    parser.add_argument("--command", action="store_true")
-    parser.add_argument("--bare", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument(
-        "--only", help=argparse.SUPPRESS
-    )  # A fresh process, for its own peak memory.
-    args = parser.parse_args()
-    baseline = None
+    parser.add_argument("--baseline_steps", type=int, default=3)
+    parser.add_argument("--baseline_micro", type=int, nargs="+", default=[4])
+    args, more_flags = parser.parse_known_args()
+    records = list(map(json.loads, Path(args.dialogs).read_text("utf-8").splitlines()))
 
-    def report(name, found):
-        keys = ("examples_per_second", "peak_memory_gb", "utilization", "tokens_per_example")
-        shown = {key: round(found[key], 3) for key in (*keys, "gflop_per_example") if key in found}
-        if baseline:
-            shown["ratio"] = round(
-                found["examples_per_second"] / baseline["examples_per_second"], 2
-            )
-        print(json.dumps({"timed": name} | shown), flush=True)
-
-    with tempfile.TemporaryDirectory() as folder:
-        if args.only:
-            print(json.dumps(bare(args, args.only, folder)))
-            return
+    table = ["| | Examples/s | Ratio | Utilisation | Peak GB | Kernels |", "|---" * 6 + "|"]
+    with tempfile.TemporaryDirectory() as name:
+        folder, baseline = Path(name), None
+        write_backbone(folder / BACKBONE, args.preset, args.tokenizer, records)
         if args.baseline:
-            report("baseline", baseline := run_baseline(args))
+            timed = {m: time_baseline(args, records, folder, m) for m in args.baseline_micro}
+            baseline, micro = max((found["examples_per_second"], m) for m, found in timed.items())
+            table.append(f"| Baseline, {micro} at a time | {baseline:,.1f} | 1 | | | |")
         for layout in args.layouts:
-            if args.bare:
-                again = ["-m", "tests.benchmarks.step", *sys.argv[1:], "--only", layout]
-                report(f"bare {layout}", output_of(*again))
-            if args.command:
-                report(f"pretrain {layout}", command(args, layout, folder))
+            found = time_actwise(args, layout, folder, more_flags)
+            speed = found["examples_per_second"]
+            ratio = f"{speed / baseline:.1f}" if baseline else ""
+            cells = "{utilization:.1%} | {peak_memory_gb:.1f} | {kernels}".format(**found)
+            table.append(f"| `{layout}` layout | {speed:,.1f} | {ratio} | {cells} |")
+    print(*table, sep="\n")
 
 
 if __name__ == "__main__":

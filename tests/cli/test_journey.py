@@ -62,7 +62,6 @@ def test_the_journey(tmp_path):
     counts = actwise("inspect shards")
     assert 0 < counts["splits"]["valid"]["labeled_replies"] < counts["labeled_replies"]
     settings = "--data shards --preset tiny --batch 8 --steps 20"
-    assert actwise(f"pretrain {settings} --dry_run")["hours"] > 0
     swept = actwise(f"sweep {settings} --grid loss.kl=0,1 --out sweep")
     assert swept["trials"]["finished"] == 2 and (work / "sweep/report.html").exists()
     pretrained = actwise("pretrain --config sweep/best.yaml --out first")

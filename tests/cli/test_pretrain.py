@@ -143,7 +143,7 @@ def test_a_dry_run_forecasts_and_starts_no_run(flags, tmp_path, monkeypatch, cap
         ("--config=typo.yaml", "Did you mean 'loss.kl'"),
         ("--config=absent.yaml", "absent.yaml"),
         ("--backbone=google/bert_uncased_L-2_H-128_A-2", "Ingest it again with `--tokenizer"),
-        ("--workers=64", "64 workers need a CPU each, and this cluster can hold 2"),
+        ("--workers=64", "64 workers need a CPU each, and this machine has 2"),
         ("--out=.", "is not a run"),
     ],
 )

@@ -63,6 +63,9 @@ def scenario(folder, namespaces=False):
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(dir="/tmp")
         )  # Sockets need short paths.
+        stack.callback(
+            os.system, f"cp -rL {scratch}/ray/session_latest/logs {folder}/raylogs"
+        )  # TEMP
         environment = os.environ | {
             "PATH": f"{RAY.parent}:{os.environ['PATH']}",
             "RAY_TMPDIR": scratch,
@@ -70,8 +73,6 @@ def scenario(folder, namespaces=False):
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(namespaces)),
             "RAY_health_check_period_ms": "200",  # A dead node is noticed in 1 s, and not in 15.
-            # The first restart may still count the dead node, and waits this long for it.
-            "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "5",
             "AWS_ACCESS_KEY_ID": "test",
             "AWS_SECRET_ACCESS_KEY": secret,
             "AWS_EC2_METADATA_DISABLED": "true",

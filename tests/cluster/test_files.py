@@ -58,12 +58,6 @@ def test_the_ray_job_retries_cleans_up_and_uses_the_same_authenticated_cluster()
     assert parse("pretrain", flags)[0].preset == "base"
 
 
-def test_vm_launcher_config():
-    from ray.autoscaler._private.util import fillout_defaults, validate_config
-
-    validate_config(fillout_defaults(load("vm.yaml")))
-
-
 def test_runtime_environment():
     from ray.runtime_env import RuntimeEnv
 

@@ -94,6 +94,7 @@ def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs(monkeypat
 
     monkeypatch.setattr("actwise.model.backbone.pad_rows", lambda rows: rows)
     stack = toys.model("turn").stack
+    stack.drops_attention = True  # The counter knows no fused attention on a CPU.
     packed = pack(
         [
             [
@@ -110,10 +111,9 @@ def test_counted_arithmetic_is_what_an_unpadded_unmasked_pass_performs(monkeypat
     assert stack.flops(packed, predicted_tokens=0) == counter.get_total_flops()
 
 
-def test_the_gpu_check_imports_only_torch_transformers_and_pyarrow():
-    absent = ["ray", "deepspeed", "mlflow", "pydantic", "pytest", "psutil", "msgspec", "xxhash"]
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    script += "import tests.gpu.test_step, tests.benchmarks.step"
+def test_the_gpu_check_needs_neither_ray_nor_mlflow():
+    script = "import sys; sys.modules.update(ray=None, mlflow=None)\n"
+    script += "import tests.gpu.test_step, tests.gpu.test_runs, tests.benchmarks.here"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 

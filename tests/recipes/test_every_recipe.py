@@ -18,42 +18,20 @@ from actwise.batches.sampling import Sampler
 from actwise.convert.export import export
 from actwise.generation.search import Search
 from actwise.launch.driver import ray_trainer
-from actwise.launch.placement import Placement
-from actwise.launch.worker import join_ranks
+from actwise.launch.settings import LaunchSettings, Placement
+from actwise.launch.worker import join_ranks, load_trainer
 from actwise.model.compute import Compute
 from actwise.recipes.base import REPLIES, split_replies, with_reply
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import RECIPES, settings_class
 from actwise.recipes.step import Step
-from actwise.shards.ingest import ingest
-from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
 from actwise.training.evaluate import evaluate
 from actwise.training.using import EvaluateConfig
 from tests import jobs
+from tests.recipes import cases
+from tests.recipes.cases import CASES
 
-CASES = {
-    "galaxy": {"layout": "turn"},
-    "sft": {"max_turn_tokens": 20},
-    "plato": {"plato.latents": 3},
-    "dialogpt": {"dialogpt.mmi": True},
-    "single-input": {"transfer.marking": "both", "loss.choice": 1},
-    "multi-input": {"loss.choice": 1, "loss.context": 0.5, "loss.risk": 1, "batch": 3},
-    "knowledge": {"knowledge.picks": 2},
-    "bob": {"bob.warmup_share": 0.25},
-    "supervised": {},
-    **{name: {"labeled_ratio": 0.5} for name in ("pseudo-label", "variational", "self-training")},
-    "jsa": {"labeled_ratio": 0.9, "labeled_share": 0.1, "batch": 40, "jsa.proposals": "sampled"},
-}
-COMMON = {
-    "steps": 4,
-    "batch": 6,
-    "dropout": 0,
-    "lr": 1e-3,
-    "precision": "fp32",
-    "valid_examples": 4,
-}
-CURVE = ("loss", "grad_norm", "valid/loss", "valid/token_nll")
 DIALOG = {
     "messages": ["i need a taxi", "which day ?", "for friday please"],
     "persona": ["i need a bus"],
@@ -73,29 +51,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def settings(root, bert, gpt2, llama, shop):
-    dialogs, pairs = (
-        jobs.write_corpus(root / "dialogs.jsonl", 80, grounded=True),
-        root / "nli.jsonl",
-    )
-    records = [
-        {"sentence1": f"i need a {thing}", "sentence2": f"a {other}", "gold_label": label}
-        for thing, wrong in zip(jobs.THINGS, jobs.THINGS[1:])
-        for other, label in ((thing, "entailment"), (wrong, "contradiction"))
-    ]
-    pairs.write_text("\n".join(map(json.dumps, records)))
-    backbones = {"bert": bert, "gpt2": gpt2, "decoder": llama}
-    for name, backbone in backbones.items():
-        ingest([dialogs], root / name, IngestOptions(tokenizer=backbone))
-    ingest([pairs], root / "nli", IngestOptions(tokenizer=bert))
-
-    def of(recipe):
-        family = "gpt2" if recipe == "supervised" else settings_class(recipe).family
-        data = shop if settings_class(recipe).for_tasks else {"data": str(root / family)}
-        if recipe == "bob":
-            data = {"data": [str(root / "bert"), str(root / "nli")], "weights": [2, 1]}
-        return COMMON | data | {"recipe": recipe, "backbone": backbones[family]} | CASES[recipe]
-
-    return of
+    return cases.write_data(root, bert, gpt2, llama, shop)
 
 
 @pytest.fixture(scope="module")
@@ -118,8 +74,7 @@ def resumed_on_two(cluster, root, settings):
         prepared = [leases.enter_context(jobs.prepared(root / r, settings(r))) for r in CASES]
 
         def work():
-            device = join_ranks(120)
-            from actwise.engine.loop import train
+            train, device = load_trainer(LaunchSettings(), on_gpu=False), join_ranks(120)
 
             for job in prepared:
                 stages = (1, 1) if job.spec.recipe == "pseudo-label" else (3, 2)
@@ -143,17 +98,13 @@ def test_the_loss_curve_is_the_stored_one(alone, root, settings, case):
         run = alone(case)
     else:
         longer = {"layout": "dialog", "steps": 20, "dropout": 0.1, "labeled_ratio": 0.5}
+        longer["attention_dropout"] = True
         jobs.train_here(run := root / case, settings("galaxy"), longer)
-    curve = [
-        {name: round(value, 6) for name, value in row.items() if name.startswith(CURVE) and value}
-        for row in jobs.rows(run)
-    ]
-    file = Path(__file__).with_name("curves") / f"{case}.jsonl"
+    curve, file = cases.curve_of(run), cases.curve_file(case)
     if not file.exists():
         file.write_text("".join(json.dumps(row) + "\n" for row in curve))
         pytest.fail(f"{file.name} was missing, and is now recorded.")
-    stored = map(json.loads, file.read_text().splitlines())
-    assert curve == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in stored]
+    assert curve == [pytest.approx(row, rel=1e-3, abs=1e-5) for row in cases.stored_curve(case)]
 
 
 @every_recipe

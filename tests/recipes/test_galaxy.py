@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from actwise.batches.layouts import Example
 from actwise.model.compute import Compute
+from actwise.model.kernels import Kernels
 from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.recipe import GalaxyTargets, divergence, gate
 from tests import plain, toys
@@ -50,11 +51,16 @@ def test_bf16_stays_near_fp32(layout):
     assert 0.99 < F.cosine_similarity(rough_gradient, exact_gradient, 0) < 1
 
 
-def test_compiled_layers_equal_eager_ones():
+@pytest.mark.parametrize(
+    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.large)]
+)
+def test_compiled_layers_equal_eager_ones(backend):
     model = toys.model("dialog")
     eager = toys.packed_losses(model, toys.examples()), gradients(model)
-    model.stack.compile_layers()
-    compiled = toys.packed_losses(model, toys.examples()), gradients(model)
+    model.use_kernels(Kernels(compiled_layers=True))
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=None if backend == "inductor" else backend):
+        compiled = toys.packed_losses(model, toys.examples()), gradients(model)
     assert_close(compiled, eager, atol=2e-6, rtol=1e-4)
 
 

@@ -17,6 +17,7 @@ from actwise.training.run import locate
 from tests import jobs
 
 ARCHIVE = Path(__file__).with_name("v1.tar.xz")
+ADDED_SINCE = {"sft"}
 DIALOG = ["i want a red chair", "which size ?", "a small one"]
 
 
@@ -68,7 +69,7 @@ def test_a_new_run_trains_on_the_shards_and_from_the_model(stored, tmp_path):
     assert outcome["valid/token_nll"] == pytest.approx(before, abs=0.5)
 
 
-@pytest.mark.parametrize("recipe", list(RECIPES))
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name not in ADDED_SINCE])
 def test_an_unfinished_run_resumes_with_its_recorded_settings(stored, recipe):
     case = stored["unfinished"][f"runs/{recipe}"]
     required = {

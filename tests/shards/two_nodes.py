@@ -7,7 +7,7 @@ from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
 
-from actwise.cluster import _kept_private
+from actwise.cluster import kept_private
 from actwise.shards.ingest import ingest
 from actwise.shards.options import IngestOptions
 from actwise.shards.pipeline import jobs, planning
@@ -16,7 +16,7 @@ source, out, options = sys.argv[1:]
 planning.JOB_BYTES = 16_000
 on_ray = jobs.Runner._on_ray
 
-with _kept_private(), tempfile.TemporaryDirectory() as visits:
+with kept_private(), tempfile.TemporaryDirectory() as visits:
 
     def signed(job):
         def run(folder):
@@ -28,8 +28,8 @@ with _kept_private(), tempfile.TemporaryDirectory() as visits:
 
         return run
 
-    jobs.Runner._on_ray = lambda runner, waiting: on_ray(
-        runner, [(signed(job), folder) for job, folder in waiting]
+    jobs.Runner._on_ray = lambda runner, waiting, gpus: on_ray(
+        runner, [(signed(job), folder) for job, folder in waiting], gpus
     )
     cluster = Cluster()
     try:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from actwise.errors import UserError
-from actwise.launch.placement import Placement
+from actwise.launch.settings import Placement
 from actwise.storage import Location
 from actwise.sweeps.callback import TrialCallback
 from actwise.sweeps.config import SweepConfig

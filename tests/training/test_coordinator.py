@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from actwise.launch.coordinator import Coordinator
-from actwise.launch.worker import fatal_cause
+from actwise.launch.coordinator import MOST_HALVINGS, Coordinator
+from actwise.launch.worker import fatal_cause, is_out_of_memory
 
 JOB = SimpleNamespace(run="/the/run")
 
@@ -21,11 +21,22 @@ def test_restarts_are_unlimited_while_checkpoints_come_and_limited_without_them(
     assert "boom" in coordinator.failure()
 
 
-def test_running_out_of_memory_names_the_setting_to_lower():
+def test_running_out_of_memory_is_recognised():
     with pytest.raises(RuntimeError) as refused:
         torch.empty(2**60, dtype=torch.uint8)
-    for error in (refused.value, MemoryError(), torch.OutOfMemoryError("CUDA out of memory.")):
-        assert "--micro_tokens" in fatal_cause(error, JOB)
+    errors = refused.value, MemoryError(), torch.OutOfMemoryError("CUDA out of memory.")
+    assert all(map(is_out_of_memory, errors)) and not is_out_of_memory(ValueError())
+
+
+def test_each_attempt_that_runs_out_of_memory_halves_once_until_that_is_hopeless():
+    coordinator = Coordinator(most_restarts=0)
+    for halvings in range(MOST_HALVINGS + 1):
+        assert coordinator.starting() == coordinator.halvings() == halvings
+        coordinator.ran_out_of_memory(halvings)
+        coordinator.ran_out_of_memory(halvings)
+        coordinator.note_error("ConnectionResetError()")
+    assert coordinator.starting() is None and "--offload" in coordinator.failure()
+    assert all("half as large" in message for message in coordinator.collect())
 
 
 def test_a_full_disk_ends_the_job_and_a_lost_connection_does_not():

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from actwise.batches.sampling import Sampler
 from actwise.inference.loading import read_tensors
 from actwise.launch.driver import ray_trainer
-from actwise.launch.placement import Placement
-from actwise.launch.worker import join_ranks
+from actwise.launch.settings import LaunchSettings, Placement
+from actwise.launch.worker import join_ranks, load_trainer
 from actwise.recipes.galaxy.recipe import Galaxy
 from actwise.shards.reading import Shards
 from actwise.shards.tokenizer import read_tokenizer
@@ -70,8 +70,7 @@ def pairs(root, toy_settings):
         listener = jobs.Listener
 
         def run_all():
-            device = join_ranks(120)
-            from actwise.engine.loop import train
+            train, device = load_trainer(LaunchSettings(), on_gpu=False), join_ranks(120)
 
             for job, stop in work:
                 with jobs.poisoned_by(job.loss_weights["act"] == POISONED["loss.act"]):

@@ -9,3 +9,4 @@ batch: 32
 lr: 1.0e-4
 warmup: 0.1
 dropout: 0.1
+attention_dropout: true

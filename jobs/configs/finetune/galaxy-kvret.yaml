@@ -9,3 +9,4 @@ batch: 64
 lr: 1.0e-4
 warmup: 0.2
 dropout: 0.35
+attention_dropout: true

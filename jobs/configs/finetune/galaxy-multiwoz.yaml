@@ -10,3 +10,4 @@ lr: 1.0e-4
 warmup: 0.02
 dropout: 0.1
 valid_examples: 7374
+attention_dropout: true

@@ -114,7 +114,7 @@ class Layout(ABC):
     def labels(self, reply: Ints) -> Ints:
         """What a reply's rows predict. A reply that is cut short does not end."""
         most = self.limits.utterance + 1
-        return np.append(reply[:most], self.eos)[:most]
+        return np.concatenate((reply[:most], (self.eos,)), dtype=np.int64)[:most]
 
     def opened(self, reply: Ints) -> Ints:
         return np.concatenate(((self.bos,), reply[: self.limits.utterance]), dtype=np.int64)

@@ -73,7 +73,10 @@ class Pack(Generic[Array]):
     output_indices: Array
     """The tokens whose final states are wanted, grouped by name."""
     output_counts: dict[str, int]
+    key_ranges: Array
+    """[tokens, 6]: the start and end of each of three runs of tokens that a token attends to."""
     inner: BlockMask[Array]
+    """The same mask in padded blocks."""
     last: BlockMask[Array]
     """The last layer's queries are the output tokens alone."""
     attended_pairs: tuple[int, int]
@@ -105,7 +108,10 @@ def pack(
     output_indices = np.argsort(output, kind="stable")[: counts.sum()]
     owners = np.repeat(np.arange(len(sequences)), lengths)
     is_kept, kept_index = _without_shared_copies(sequences, lengths)
-    borrows = ~is_kept[np.cumsum(lengths) - lengths]
+    starts = np.cumsum(lengths) - lengths
+    borrows = ~is_kept[starts]
+    borrowed = borrows * [len(sequence[0].tokens) for sequence in sequences]
+    key_ranges = _key_ranges(ranges[:3], starts[owners], borrowed[owners], kept_index)
     inner = _block_mask(lengths, owners[is_kept], ranges[:, is_kept], multiple, borrows)
     last = _block_mask(lengths, owners[output_indices], ranges[:, output_indices], multiple)
     inner.keys, last.keys = kept_index[inner.keys], kept_index[last.keys]
@@ -116,11 +122,22 @@ def pack(
         turns=turn[is_kept],
         output_indices=kept_index[output_indices],
         output_counts=dict(zip(output_names, counts.tolist())),
+        key_ranges=key_ranges[is_kept],
         inner=inner,
         last=last,
         attended_pairs=(int(attended[is_kept].sum()), int(attended[output_indices].sum())),
         max_position=int(positions.max()),
     )
+
+
+def _key_ranges(ranges: Ints, starts: Ints, borrowed: Ints, kept_index: Ints) -> Ints:
+    """A prefix's borrowed opening, the rest of the prefix, and the token's own range."""
+    prefix, own_start, own_end = ranges
+    opening = kept_index[starts]
+    offset = kept_index[np.minimum(starts + borrowed, len(starts) - 1)] - borrowed
+    runs = [opening, opening + np.minimum(prefix, borrowed)]
+    runs += [offset + borrowed, offset + prefix, offset + own_start, offset + own_end]
+    return np.stack(runs, 1, dtype=np.int32).clip(min=0)
 
 
 def _without_shared_copies(sequences: Sequence[TokenSequence], lengths: Ints) -> tuple[Any, Ints]:

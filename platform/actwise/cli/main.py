@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 from actwise.errors import Interrupted, UserError
 from actwise.redaction import printable, redact
 from actwise.settings import Settings, as_field, nearest, read_yaml
+from actwise.startup import collect_garbage_rarely
 
 COMMANDS = (
     "label",
@@ -32,6 +33,7 @@ COMMANDS = (
     "export",
     "import",
     "ui",
+    "doctor",
 )
 """Modules of this package. Each has `Config`, `run`, `show`, and maybe `POSITIONAL`."""
 
@@ -42,10 +44,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(sys.argv[1:] if arguments is None else arguments)
+        return _run(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:  # As under `| head`. Python would report it again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:
@@ -57,12 +60,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run(arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print("usage: actwise COMMAND [--help]\n\nSemi-supervised pre-training of dialog models.\n")
         for name in COMMANDS:
             print(f"  {name:10}{str(_command(name).__doc__).splitlines()[0]}")
-        return
+        return 0
     name, *flags = arguments
     command = _command(name)
     config, as_json = parse(name, flags)
@@ -75,6 +78,7 @@ def _run(arguments: Sequence[str]) -> None:
         print(json.dumps(result))
     else:
         command.show(result, terminal)
+    return 0 if result.get("ok", True) else 1
 
 
 def _command(name: str) -> ModuleType:

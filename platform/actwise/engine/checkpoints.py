@@ -30,6 +30,8 @@ class Checkpoint:
     """The validation metric that ranks models. Lower is better."""
     initial_loss: float | None = None
     """On a fixed sample of training examples, before the first step. It shows divergence."""
+    kernels: dict[str, bool] | None = None
+    """Those that the run chose on its GPUs."""
     checksums: dict[str, str] = field(default_factory=dict)
 
 

@@ -62,6 +62,8 @@ class Supervisor:
     """Whoever runs the ranks. This one ignores all that it hears."""
 
     restarts = 0
+    halvings = 0
+    """Of the micro-batch: one for each time that memory ran out."""
 
     def say(self, text: str) -> None:
         """A message for the user."""

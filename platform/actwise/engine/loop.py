@@ -143,6 +143,8 @@ class _Loop:
             return
         if self.writer:
             self.writer.flush()  # So that no checkpoint is ever ahead of the metrics.
+        if self.trainer.compute.device.type == "cuda":
+            checkpoint = dataclasses.replace(checkpoint, kernels=vars(self.trainer.kernels))
         self.saver.save(checkpoint)
         self.saved_step, self.saved_at = checkpoint.step, time.monotonic()
 
@@ -169,6 +171,7 @@ def _publish_best(
         "workers": trainer.engine.ranks,
         "device": trainer.compute.device.type,
         "precision": trainer.compute.precision,
+        "kernels": str(trainer.kernels),
         "peak_memory_gb": peak_memory,
         **dataclasses.asdict(trainer.strategy),
         "samples": sample_replies(load_model(job.run / MODEL), trainer.valid) if is_small else [],

@@ -11,6 +11,9 @@ import psutil
 import torch
 import torch.distributed as dist
 
+from actwise.cluster import listen_on
+from actwise.model.devices import check_gpu
+
 
 def join_process_group(
     address: str = "127.0.0.1",
@@ -19,6 +22,7 @@ def join_process_group(
     rank: int = 0,
     ranks: int = 1,
     from_rank_zero: Callable[[Any], Any] = lambda value: value,
+    listener: socket.socket | None = None,
 ) -> torch.device:
     """Join the ranks, listening on this node's `address` alone, and return this rank's device.
 
@@ -26,6 +30,7 @@ def join_process_group(
     """
     device = torch.device("cpu") if device_index is None else torch.device("cuda", device_index)
     if device_index is not None:
+        check_gpu(device_index)
         torch.cuda.set_device(device)
     if dist.is_initialized():
         return device
@@ -36,8 +41,7 @@ def join_process_group(
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)  # Not the host name's.
             if ipaddress.ip_address(address).is_loopback:
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    listener = socket.create_server((address, 0), family=family) if rank == 0 else None
+    listener = (listener or listen_on(address)) if rank == 0 else None
     host, port = from_rank_zero(listener and listener.getsockname()[:2])
     timeout = datetime.timedelta(seconds=timeout_seconds)
     descriptor = listener.detach() if listener else None

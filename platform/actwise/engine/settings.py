@@ -12,7 +12,7 @@ class OptimizationSettings(Settings):
     steps: PositiveInt | None = None
     """Optimiser steps. Default: three epochs, and at least 150."""
     batch: PositiveInt | None = None
-    """Examples (predicted replies) per step, over all workers."""
+    """Examples (predicted replies) per step, over all workers. Default: grows with the GPUs."""
     lr: PositiveFloat | None = None
     """The peak learning rate. Default: by the model's hidden size, and higher under --lora."""
     warmup: Share = 0.1
@@ -22,7 +22,10 @@ class OptimizationSettings(Settings):
     clip: PositiveFloat = 5.0
     """The limit on the gradient's norm."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Dropout on attention, hidden units and residual branches."""
+    """Dropout on hidden units and residual branches."""
+    attention_dropout: bool = False
+    """Apply --dropout to a BERT's or GPT-2's attention probabilities too, as the papers do. It
+    rules out the fastest attention."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the order of examples, the hidden labels, new weights and dropout."""
     softmax: Literal["sampled", "full"] | None = None
@@ -56,7 +59,7 @@ class ExecutionSettings(Settings):
     micro_tokens: PositiveInt | None = None
     """Tokens per micro-batch. Lower it to save memory. Default: fitted to the device."""
     compile: bool | None = None
-    """Use torch.compile. Default: on GPUs, for runs of 2000 steps or more, below ZeRO 3."""
+    """Use torch.compile. Default: on GPUs below ZeRO 3, for a run of over four minutes."""
     checkpoint_every: PositiveInt | None = None
     """Also save after every so many steps."""
     checkpoint_minutes: PositiveFloat = 15.0

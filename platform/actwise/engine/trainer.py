@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,11 @@ import torch
 import torch.distributed as dist
 
 from actwise.batches.hashing import mix
-from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler, Split
 from actwise.engine.checkpoints import OPTIMIZER, Checkpoint, Checkpoints
 from actwise.engine.job import Job, Supervisor
+from actwise.engine.kernels import choose_kernels
+from actwise.engine.loader import Loaded, Loader
 from actwise.engine.settings import TrainerSettings
 from actwise.engine.zero import Engine, Totals
 from actwise.evaluation.held_out import baselines, held_out_batches, pass_metrics, sum_dicts
@@ -24,6 +24,7 @@ from actwise.evaluation.tasks import validate_task
 from actwise.inference.loading import read_tensors, read_weights
 from actwise.model.compute import Compute
 from actwise.model.devices import best_precision, ceiling_flops, memory_bytes, peak_memory_gb
+from actwise.model.kernels import PLAIN, Kernels
 from actwise.model.lm_head import VocabularySampler
 from actwise.model.memory import Strategy, Workload
 from actwise.recipes.base import Recipe
@@ -36,10 +37,9 @@ from actwise.shards.turn import Ints
 from actwise.tasks.corpus import TaskCorpus
 from actwise.tracking.metrics import MetricsRow
 
-_STEPS_WORTH_COMPILING = 2000
+_SECONDS_WORTH_COMPILING = 240
 _SAMPLE_REPLIES = 32
 _COUNTED_DIALOGS = 100_000
-Loaded = tuple[list[Example], list[MicroBatch]]
 
 
 class Trainer:
@@ -56,7 +56,9 @@ class Trainer:
         self.model, folder = model, start and Checkpoints(job.run).folder(start)
         precision = "bf16" if settings.bf16_weights else settings.precision
         self.workload = _workload(model, precision or best_precision(device), device)
-        self.strategy = _plan(self.workload, settings, model.settings.max_zero, device)
+        planned = _plan(self.workload, settings, model.settings.max_zero, device)
+        micro_tokens = max(1, planned.micro_tokens >> supervisor.halvings)
+        self.strategy = dataclasses.replace(planned, micro_tokens=micro_tokens)
         if folder:
             model.load_weights(read_weights(folder))
         else:
@@ -66,43 +68,32 @@ class Trainer:
             (model if self.strategy.zero == 3 else model.to(device)).prepare(self.sampler.split)
         for backbone in model.backbones().values():
             backbone.tokens.register_forward_pre_hook(lambda *_: supervisor.alive())
-        if _should_compile(job, device, self.strategy):
-            model.stack.compile_layers()
+            backbone.drops_attention = bool(settings.attention_dropout)
 
         self.vocabulary = self._vocabulary_sampler(device)
         self.compute = Compute(device, self.workload.precision, self.strategy.micro_tokens)
         self.collator = Collator(model, self.compute)
         stated_flops = 1e12 * (settings.peak_tflops or 0)
         self.peak_flops = stated_flops or ceiling_flops(device, self.compute.precision)
-        self.engine = Engine(self.collator, settings, self.strategy)
+        self.engine = engine = Engine(self.collator, settings, self.strategy)
+        self.loader = Loader(self.sampler, self.collator, job.progress, engine.rank, engine.ranks)
+        self.kernels = self._kernels(start, supervisor)
+        model.use_kernels(self.kernels)
+        engine.start()
         if start and folder:
             state = read_weights(folder), read_weights(folder, OPTIMIZER)
             self.engine.restore(*state, start.step - start.skipped)
 
     def steps(self, numbers: Sequence[int]) -> Iterator[MetricsRow]:
         """Train, and yield each step's metrics. The next batch is loaded during the step."""
-        with ThreadPoolExecutor(1, initializer=self._use_device) as loader:
-            loads = (loader.submit(self.load, step) for step in numbers)
-            upcoming = next(loads, None)
+        with contextlib.closing(self.loader.ahead(numbers)) as loads:
             for step in numbers:
-                assert upcoming
-                loading, upcoming = upcoming, next(loads, None)
-                yield self.step(step, loading)
+                yield self.step(step, loads)
 
-    def load(self, step: int) -> Loaded:
-        """This rank's share of the step's batch, which depends on the seed and the step alone."""
-        split, engine = self.sampler.split, self.engine
-        picks = self.sampler.picks(step)
-        mine = split.share(picks, engine.rank, engine.ranks, self.job.mixture.whole_dialogs)
-        examples = split.read(mine, step if self.model.views(training=True).selection else None)
-        if self.model.explores:  # Its batches depend on weights that the last step is changing.
-            return examples, []
-        return examples, self.collator.micro_batches(examples, progress=self.job.progress(step))
-
-    def step(self, step: int, loading: Future[Loaded]) -> MetricsRow:
+    def step(self, step: int, loads: Iterator[Loaded]) -> MetricsRow:
         job, model, engine = self.job, self.model, self.engine
         began = time.perf_counter()
-        examples, batches = loading.result()
+        batches, examples = next(loads)
         waited, explored = time.perf_counter() - began, dict[str, float]()
 
         if model.explores:
@@ -113,9 +104,7 @@ class Trainer:
             batches = self.collator.micro_batches(examples, progress=job.progress(step))
 
         torch.manual_seed(int(mix(step, job.settings.seed, engine.rank)[0]))
-        candidates = self.vocabulary.candidates(step) if self.vocabulary else None
-        for backbone in model.backbones().values():
-            backbone.candidates = candidates
+        self._sample_vocabulary(step)
         for batch in batches:
             batch.counts["flops"] = self._flops(batch)
 
@@ -128,7 +117,8 @@ class Trainer:
             parts.append({name: value.detach() for name, value in sums.items()})
         norms = engine.optimizer_step(lr := job.learning_rate(step))
 
-        totals, seconds = engine.sum_over_ranks(sum_dicts(parts)), time.perf_counter() - began
+        totals = engine.sum_over_ranks(sum_dicts(parts))  # The step's only wait for the device.
+        seconds = time.perf_counter() - began
         means = {name: float(totals[name]) / counts[name] for name in totals if counts.get(name)}
         return {
             "step": step,
@@ -136,7 +126,7 @@ class Trainer:
             **{f"loss/{name}": means.pop(name, 0.0) for name in model.losses},
             **means,
             **explored,
-            **norms,
+            **{name: float(norm) for name, norm in norms.items()},
             "lr": lr,
             "examples": counts["examples"],
             "seconds": seconds,
@@ -168,6 +158,33 @@ class Trainer:
             batches = list(held_out_batches(model, split, num_replies, self.compute, rank, ranks))
         return self.engine.measure(batches)
 
+    def _kernels(self, start: Checkpoint | None, supervisor: Supervisor) -> Kernels:
+        """A resumed run keeps its choice, since each kernel rounds in its own way."""
+        model, engine, compiles = self.model, self.engine, self.job.settings.compile
+        if compiles is False or self.strategy.zero == 3:
+            return PLAIN
+        if self.compute.device.type == "cpu":
+            return Kernels(compiled_layers=bool(compiles))
+        if start and start.kernels and (not compiles or start.kernels["compiled_layers"]):
+            return Kernels(**start.kernels)
+        batches, examples = self.loader[1]
+        batches = batches or self.collator.micro_batches(examples, training=False)
+        passes = len(batches) * (self.job.steps - (start.step if start else 0))
+        self._sample_vocabulary(1)
+        return choose_kernels(
+            model,
+            batches[0] if batches else self.collator.idle_batch(),
+            self.compute,
+            lambda seconds: compiles or passes * seconds > _SECONDS_WORTH_COMPILING,
+            engine.gather,
+            supervisor.say if engine.rank == 0 else lambda _: None,
+        )
+
+    def _sample_vocabulary(self, step: int) -> None:
+        candidates = self.vocabulary.candidates(step) if self.vocabulary else None
+        for backbone in self.model.backbones().values():
+            backbone.candidates = candidates
+
     def _flops(self, batch: MicroBatch) -> int:
         """Exact for the main backbone, and scaled by their tokens for any others."""
         predicted = sum(batch.pack.output_counts.get(name, 0) for name in ("reply", "state"))
@@ -198,10 +215,6 @@ class Trainer:
             return VocabularySampler(self._token_counts, device)
         return None
 
-    def _use_device(self) -> None:
-        if self.compute.device.type == "cuda":  # Or pinning memory would open a context on GPU 0.
-            torch.cuda.set_device(self.compute.device)
-
 
 def _workload(model: Recipe, precision: str, device: torch.device) -> Workload:
     parameters = sum(weight.numel() for weight in model.parameters())
@@ -224,9 +237,3 @@ def _plan(
     return workload.plan(
         min(sizes), stated | {"max_zero": min(max_zero, 2 if settings.compile else 3)}
     )
-
-
-def _should_compile(job: Job, device: torch.device, strategy: Strategy) -> bool:
-    if job.settings.compile is not None:
-        return job.settings.compile
-    return device.type == "cuda" and job.steps >= _STEPS_WORTH_COMPILING and strategy.zero < 3

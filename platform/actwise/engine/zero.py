@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from actwise.engine.settings import TrainerSettings
 from actwise.evaluation.held_out import sum_dicts
+from actwise.model.compute import Compute
 from actwise.model.memory import ZERO_3_WINDOW, Strategy
 from actwise.recipes.collator import Collator
 from actwise.recipes.step import MicroBatch
@@ -33,26 +34,34 @@ class Engine:
         self.model, self.compute, self._collator = collator.recipe, collator.compute, collator
         self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
         self.stage, self._has_master_copy = strategy.zero, strategy.bf16_weights
-        model, config = self.model, _deepspeed_config(strategy, settings.clip)
+        model, self._clip = self.model, settings.clip
+        config = self._config = _deepspeed_config(strategy, settings.clip, self.compute)
+        # Numbers that the host has go by Gloo, so that exchanging them does not wait for a GPU.
+        self._hosts = dist.new_group(backend="gloo") if dist.get_backend() != "gloo" else None
         self.sizes = {name: weight.numel() for name, weight in model.named_parameters()}
-        # Disable DeepSpeed's shared-memory op: it compiles for a minute, and Gloo does its work.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # None of DeepSpeed's own ops is used. Probing them takes seconds, and one would compile.
+        deepspeed.ops.__compatible_ops__ = {}
         self._place(torch.bfloat16 if strategy.bf16_weights else torch.float32, config)
         self._trained = {n: w for n, w in model.named_parameters() if w.requires_grad}
         self._adam = torch.optim.AdamW(
             self._trained.values(), eps=1e-6, weight_decay=settings.weight_decay, fused=True
         )
+        for backbone in model.backbones().values():
+            backbone.sparse_gradients = self.stage < 2
+            backbone.recomputes = strategy.activation_checkpointing
+
+    def start(self) -> None:
+        """Hand the model to DeepSpeed. Until then, passes of it are this rank's own affair."""
+        model, config = self.model, self._config
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._adam, config=config)
         assert self.compute.device.type == "cpu" or self._engine.device == self.compute.device
         self._engine.enable_backward_allreduce = self.ranks > 1 or self.stage > 0
         if self.stage == 0:
-            self._adam.register_step_pre_hook(self._skip_if_not_finite)
+            self._adam.register_step_pre_hook(self._clip_gradients)
         for backbone in model.backbones().values():
-            backbone.sparse_gradients = self.stage < 2
-            backbone.recomputes = strategy.activation_checkpointing
             for weight in backbone.shared_weights() if self.stage == 3 else ():
                 deepspeed.zero.register_external_parameter(model, weight)
-        self._idle = collator.idle_batch()
+        self._idle = self._collator.idle_batch()
 
     def _place(self, dtype: torch.dtype, config: Mapping[str, Any]) -> None:
         """Copy the weights out of their mapped files. ZeRO 3 partitions each before the next."""
@@ -107,7 +116,7 @@ class Engine:
         # DeepSpeed takes the mean over ranks, and the loss is already divided by global counts.
         self._engine.backward(loss * self.ranks)
 
-    def optimizer_step(self, lr: float) -> dict[str, float]:
+    def optimizer_step(self, lr: float) -> dict[str, Tensor | float]:
         """Returns the gradient's norms. If `grad_norm` is not finite, nothing changed."""
         if self.stage < 2:
             self._complete_gradients()
@@ -117,9 +126,8 @@ class Engine:
             group["lr"] = lr
         skipped = self._engine.skipped_steps
         self._engine.step()
-        applied = self._engine.skipped_steps == skipped
-        norm = float(self._engine.get_global_grad_norm()) if applied else math.nan
-        return {"grad_norm": norm, **norms}
+        norm = self._engine.get_global_grad_norm() if self.stage else self._grad_norm
+        return {"grad_norm": norm if self._engine.skipped_steps == skipped else math.nan, **norms}
 
     @torch.no_grad()
     def measure(self, batches: Sequence[MicroBatch]) -> Totals:
@@ -137,7 +145,7 @@ class Engine:
         """Each rank's value."""
         values = [value] * self.ranks
         if self.ranks > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self._hosts)
         return values
 
     def state(self, names: Sequence[str], keep: bool) -> tuple[Tensors, Tensors]:
@@ -179,6 +187,8 @@ class Engine:
 
     def close(self) -> None:
         self._engine.destroy()
+        if self._hosts:
+            dist.destroy_process_group(self._hosts)
 
     def _complete_gradients(self) -> None:
         """Every rank must reduce the same dense tensors, whichever parts its batch has run."""
@@ -186,12 +196,12 @@ class Engine:
             gradient = weight.grad
             weight.grad = torch.zeros_like(weight) if gradient is None else gradient.to_dense()
 
-    def _norm(self, part: nn.Module) -> float:
+    def _norm(self, part: nn.Module) -> Tensor:
         gradients = [weight.grad for weight in part.parameters() if weight.grad is not None]
         if self.ranks > 1:  # DeepSpeed reduces them only within its step.
             gradients = [torch.cat([gradient.flatten() for gradient in gradients]) / self.ranks]
             dist.all_reduce(gradients[0])
-        return float(nn.utils.get_total_norm([gradient.float() for gradient in gradients]))
+        return nn.utils.get_total_norm([gradient.float() for gradient in gradients])
 
     def _whole(self, name: str) -> Iterator[Tensor]:
         """A weight, and then its moments if it is trained."""
@@ -235,9 +245,9 @@ class Engine:
     def _from_each_rank(self, values: Sequence[float]) -> list[list[float]]:
         if self.ranks == 1:
             return [list(values)]
-        own = torch.tensor(values, dtype=torch.float64, device=self.compute.device)
+        own = torch.tensor(values, dtype=torch.float64)
         table = [torch.empty_like(own) for _ in range(self.ranks)]
-        dist.all_gather(table, own)
+        dist.all_gather(table, own, self._hosts)
         rows: list[list[float]] = torch.stack(table).tolist()
         return rows
 
@@ -248,17 +258,21 @@ class Engine:
         parts = flat.cpu().split([value.numel() for value in sums.values()])
         return {name: part.view_as(value) for (name, value), part in zip(sums.items(), parts)}
 
-    def _skip_if_not_finite(self, adam: Any, *_: Any) -> None:
-        """ZeRO skips such a step by itself. Without it, fused Adam does when it has this flag."""
-        adam.found_inf = (~self._engine.get_global_grad_norm().isfinite()).float().squeeze()
+    def _clip_gradients(self, adam: Any, *_: Any) -> None:
+        """Without ZeRO, DeepSpeed would clip each weight by itself and apply a step that is not
+        finite. Fused Adam skips one when it has this flag."""
+        self._grad_norm = nn.utils.clip_grad_norm_(self._trained.values(), self._clip, foreach=True)
+        adam.found_inf = (~self._grad_norm.isfinite()).float()
 
 
-def _deepspeed_config(strategy: Strategy, clip: float) -> dict[str, Any]:
+def _deepspeed_config(strategy: Strategy, clip: float, compute: Compute) -> dict[str, Any]:
     bucket = 1 << 24  # The default of 5e8 allocates 2 GB whatever the model's size.
+    is_bf16_gpu = compute.device.type == "cuda" and compute.precision == "bf16"
     return {
+        "communication_data_type": "bf16" if is_bf16_gpu else None,
         "train_micro_batch_size_per_gpu": 1,
         "managed_gradient_accumulation": False,  # The number of micro-batches varies by step.
-        "gradient_clipping": clip,
+        "gradient_clipping": clip if strategy.zero else 0.0,
         "bf16": {"enabled": strategy.bf16_weights, "check_grad_overflow": True},
         "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused AdamW needs no compiler.
         "zero_optimization": {

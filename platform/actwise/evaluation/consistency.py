@@ -12,7 +12,9 @@ _WORTH = {"entailment": 1, "neutral": 0, "contradiction": -1}
 
 
 @torch.no_grad()
-def c_score(replies: Sequence[str], personas: Sequence[Sequence[str]], judge: str) -> float:
+def c_score(
+    replies: Sequence[str], personas: Sequence[Sequence[str]], judge: str, device: str | None = None
+) -> float:
     """The mean over the replies of: facts that entail it, less facts that contradict it."""
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -24,7 +26,7 @@ def c_score(replies: Sequence[str], personas: Sequence[Sequence[str]], judge: st
     labels = {number: name.lower() for number, name in model.config.id2label.items()}
     if set(labels.values()) != set(_WORTH):
         raise UserError(f"--judge {judge} must have the labels {', '.join(_WORTH)}.")
-    model.to(best_device())
+    model.to(best_device("cpu" if device == "cpu" else None))
     pairs.sort(key=lambda pair: sum(map(len, pair)))
     total = 0
     for first in range(0, len(pairs), _PAIRS_AT_ONCE):

@@ -134,7 +134,7 @@ class DecodingState:
             return
         inputs = (packed.tokens, packed.positions, packed.roles, packed.turns)
         x = stack.embed(*inputs, vectors)[packed.output_indices]
-        attentions = list(map(caching, stack.masked_attentions(packed, packed.last, 0.0)))
+        attentions = list(map(caching, stack.masked_attentions(packed, 0.0, outputs_only=True)))
         new_positions = packed.positions[packed.output_indices]
         self.states = stack.run_layers(x, new_positions, attentions, None, 0.0)[-len(sequences) :]
         prefixes.keep(sequences, layers)

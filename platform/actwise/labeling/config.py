@@ -5,10 +5,11 @@ from typing import Self
 from pydantic import Field, PositiveInt, model_validator
 
 from actwise.corpus.options import ReadOptions
+from actwise.launch.settings import DeviceSettings
 from actwise.settings import Sources
 
 
-class LabelConfig(ReadOptions):
+class LabelConfig(ReadOptions, DeviceSettings):
     data: Sources
     """Your dialogs. Repeat it for several sources."""
     out: str

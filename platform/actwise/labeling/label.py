@@ -28,12 +28,20 @@ def label(config: LabelConfig, watcher: Watcher | None = None) -> dict[str, Any]
                 "--data has no labels to learn from. Give some turns their acts, or pass --model "
                 "or --learn_from. `actwise suggest` chooses good dialogs to start with."
             )
-        jobs = [Predict(p, session.tagger_file, session.acts, task_model) for p in session.parts]
+        runner, device, gpus = session.runner, config.device, 0
+        if task_model and runner.uses_ray and device != "cpu":
+            from actwise.launch.placement import place
+
+            runner.connect()
+            placement = place(device, config.workers, watcher.say, fewest=1)
+            device, gpus = ("gpu", placement.workers) if placement.gpu else ("cpu", 0)
+        labeler = session.tagger_file, session.acts, task_model, device
+        jobs = [Predict(part, *labeler) for part in session.parts]
         counts, runs = Counter[str](), defaultdict[str, list[LabelFile]](list)
-        for job, result in enumerate(session.runner.run(_STAGE, jobs, wants_gpu=bool(task_model))):
+        for job, result in enumerate(runner.run(_STAGE, jobs, gpus=gpus)):
             counts.update(result["counts"])
             for name, batches in result["batches"].items():
-                runs[name].append(LabelFile(session.runner.folder(_STAGE, job) / LABELS, batches))
+                runs[name].append(LabelFile(runner.folder(_STAGE, job) / LABELS, batches))
         labeled = {
             input.file.name: LabeledInput(
                 input,

@@ -29,6 +29,7 @@ class Predict:
     tagger: Location | None
     acts: Sequence[str]
     task_model: Labeler | None
+    device: str | None = None
 
     def __call__(self, target: Location) -> dict[str, Any]:
         messages = self.part.read()
@@ -44,7 +45,8 @@ class Predict:
         if self.task_model:
             from actwise.labeling.states import inferred_states
 
-            for row, state, plan in inferred_states(messages, self.task_model, not self.tagger):
+            inferred = inferred_states(messages, self.task_model, self.device, not self.tagger)
+            for row, state, plan in inferred:
                 states[row] = msgspec.json.encode(state)
                 acts[row] = acts[row] or (plan if plan and lacks_acts[row] else None)
         labels = pa.record_batch(

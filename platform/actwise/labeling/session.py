@@ -125,6 +125,8 @@ def opened(config: LabelConfig, watcher: Watcher) -> Iterator[Session]:
         raise UserError(
             "--learn_from does nothing with a --model that has a tagger. Leave one out."
         )
+    if config.device == "gpu" and not (model and model.has_states):
+        raise UserError("--device gpu does nothing for a tagger, which needs only CPUs.")
     options = config.part(ReadOptions)
     if model:  # It must read text, and name acts, as it learnt to.
         options = ReadOptions.parse(model.read_options, options.changed())
@@ -138,7 +140,7 @@ def opened(config: LabelConfig, watcher: Watcher) -> Iterator[Session]:
     folder = out.parent / f".{out.name}.work"
     work = folder / digest(request)
     is_resumable = False
-    with lease(folder), Runner(work, watcher.ingesting) as runner:
+    with _held(folder), Runner(work, watcher.ingesting) as runner:
         try:
             for earlier in folder.children():
                 if earlier.name != work.name and not earlier.name.startswith("."):
@@ -155,7 +157,18 @@ def opened(config: LabelConfig, watcher: Watcher) -> Iterator[Session]:
             raise
         finally:
             if not is_resumable:
-                folder.remove()
+                work.remove()
+
+
+@contextlib.contextmanager
+def _held(folder: Location) -> Iterator[None]:
+    """The folder goes only after its lease, whose renewals write into it."""
+    try:
+        with lease(folder):
+            yield
+    finally:
+        if not folder.children():
+            folder.remove()
 
 
 def _inputs(sources: list[list[File]], options: ReadOptions, folder: Location) -> list[Input]:

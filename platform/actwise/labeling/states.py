@@ -19,10 +19,10 @@ from actwise.tasks.own import conform
 
 
 def inferred_states(
-    messages: pa.RecordBatch, labeler: Labeler, with_acts: bool
+    messages: pa.RecordBatch, labeler: Labeler, device: str | None, with_acts: bool
 ) -> Iterator[tuple[int, State, list[str]]]:
     """The row of each reply's last message, the state there, and the model's acts."""
-    model = _loaded(labeler.folder, labeler.stamp)
+    model = _loaded(labeler.folder, labeler.stamp, device)
     columns = (messages[name].to_pylist() for name in ("dialog", "side", "text", "learn", "state"))
     dialogs, rows = [], []
     for _, group in itertools.groupby(enumerate(zip(*columns)), lambda entry: entry[1][0]):
@@ -40,8 +40,8 @@ def inferred_states(
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(folder: Location, stamp: str) -> Supervised:
+def _loaded(folder: Location, stamp: str, device: str | None) -> Supervised:
     """A worker keeps its model from job to job."""
-    model = load_model(folder, best_device())
+    model = load_model(folder, best_device(device))
     assert isinstance(model, Supervised)
     return model

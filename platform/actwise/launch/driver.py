@@ -14,9 +14,10 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
 from actwise.engine.job import SCRATCH, Job
 from actwise.errors import UserError
+from actwise.launch.capacity import say_if_busy
 from actwise.launch.coordinator import Coordinator
-from actwise.launch.placement import Placement
-from actwise.launch.settings import LaunchSettings
+from actwise.launch.environment import worker_environment
+from actwise.launch.settings import LaunchSettings, Placement
 from actwise.launch.worker import run_rank
 from actwise.ray_internals import trainer_class
 
@@ -26,19 +27,10 @@ Launcher = Callable[
     dict[str, Any] | None,
 ]
 
+_SECONDS_BEFORE_GROWING = 60
 _TRAIN_DEFAULTS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # Another process to start, and nothing asks it.
-}
-CPU_ENVIRONMENT = {
-    # glibc would hand every large tensor back to the kernel, which must then zero its pages again.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 36),
-    # Its caches of small blocks keep freed tensors from merging, so the heap would keep growing.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
-    # A thread that spins while another process has its partner's core slows a step severalfold.
-    "GOMP_SPINCOUNT": "10000",
 }
 
 
@@ -54,10 +46,13 @@ def launch(
     os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(60 * settings.timeout_minutes)
     for name, value in _TRAIN_DEFAULTS.items():
         os.environ.setdefault(name, value)
+    if settings.min_workers:  # A restart still counts a lost node, and waits so long for it.
+        os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "10")
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     coordinator: Any = (
         ray.remote(Coordinator).options(num_cpus=0, label_selector=here).remote(settings.restarts)
     )
+    say_if_busy(settings.min_workers or placement.workers, placement.resource, say)
     fitting = in_background(
         ray_trainer(
             lambda: run_rank(job, settings, coordinator), job, placement, settings.min_workers
@@ -101,9 +96,7 @@ def ray_trainer(
     It is no TorchTrainer: that one's store listens on every interface, so ranks join by themselves.
     """
     scratch, fewest = job.run / SCRATCH, min_workers or placement.workers
-    environment = {"OMP_NUM_THREADS": str(placement.cpus)} | (
-        {} if placement.gpu else CPU_ENVIRONMENT
-    )
+    environment = worker_environment(placement.cpus, placement.gpu, job.spec.config.hidden_size)
     return trainer_class()(
         work,
         backend_config=_SharedGpus(),
@@ -111,6 +104,7 @@ def ray_trainer(
             num_workers=fewest if fewest == placement.workers else (fewest, placement.workers),
             use_gpu=placement.gpu,
             resources_per_worker={"CPU": placement.cpus},
+            elastic_resize_monitor_interval_s=_SECONDS_BEFORE_GROWING,
         ),
         run_config=RunConfig(
             name=job.owner,

@@ -1,48 +1,26 @@
 """Fits the workers to the cluster, and checks every node before any of them trains."""
 
-from dataclasses import dataclass
-
 import ray
 
 from actwise.engine.job import SCRATCH
 from actwise.errors import UserError
-from actwise.launch.settings import LaunchSettings
+from actwise.launch.capacity import Say, capacity, is_managed, obtain
+from actwise.launch.settings import Placement
 from actwise.lease import LEASE
-from actwise.ray_internals import autoscaler_limits
 from actwise.shards.reading import Shards
 from actwise.storage import Location
 
 
-@dataclass(frozen=True)
-class Placement:
-    workers: int
-    cpus: int
-    """For each worker."""
-    gpu: bool
-
-    @property
-    def preset(self) -> str:
-        """The default for this hardware."""
-        return "large" if self.gpu else "tiny"
-
-    def __str__(self) -> str:
-        return f"{self.workers} {'GPU' if self.gpu else 'CPU'} worker{'s' * (self.workers > 1)}"
-
-
-def capacity(resource: str) -> int:
-    """The most that the cluster can ever hold, counting nodes that an autoscaler may add."""
-    return int(max(ray.cluster_resources().get(resource, 0), autoscaler_limits().get(resource, 0)))
-
-
-def place(settings: LaunchSettings) -> Placement:
-    gpu = capacity("GPU") > 0
-    kind = "GPU" if gpu else "CPU"
-    workers = settings.workers or (max(1, int(ray.cluster_resources().get("GPU", 0))))
-    if (fewest := settings.min_workers or workers) > capacity(kind):
-        raise UserError(
-            f"{fewest} workers need a {kind} each, and this cluster can hold {capacity(kind)}. "
-            "Lower --workers, or add nodes."
-        )
+def place(
+    device: str | None, workers: int | None, say: Say, fewest: int | None = None
+) -> Placement:
+    """Returns once the cluster has the nodes for `fewest` workers, or else for all."""
+    gpu = device == "gpu" or (device is None and _can_have_gpus(say))
+    obtain(fewest or workers or 1, "GPU" if gpu else "CPU", say)
+    gpu = gpu or (
+        device is None and capacity("GPU") > 0
+    )  # The awaited nodes may have brought some.
+    workers = workers or (capacity("GPU") if gpu else 1)
     if gpu:
         return Placement(workers, cpus=1, gpu=True)
     sizes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
@@ -50,10 +28,17 @@ def place(settings: LaunchSettings) -> Placement:
     return Placement(workers, cpus=next(fitting, 1), gpu=False)
 
 
+def _can_have_gpus(say: Say) -> bool:
+    if capacity("GPU") or not is_managed():
+        return capacity("GPU") > 0
+    if not (found := obtain(1, "GPU", say, is_optional=True)):
+        say("This cluster has no GPU and cannot add one, so the job runs on CPUs.")
+    return found
+
+
 def check_nodes(run: Location, owner: str, shards: list[Location], placement: Placement) -> None:
     """Each node that may get a worker must see the run and the shards. Remote shards are copied
     now, once for each node."""
-    kind = "GPU" if placement.gpu else "CPU"
     here = ray.get_runtime_context().get_node_id()
     check = ray.remote(num_cpus=0)(_check_node)
     checks = {
@@ -61,7 +46,7 @@ def check_nodes(run: Location, owner: str, shards: list[Location], placement: Pl
             label_selector={"ray.io/node-id": node["NodeID"]}
         ).remote(run, owner, shards, node["NodeID"])
         for node in ray.nodes()
-        if node["Alive"] and node["Resources"].get(kind) and node["NodeID"] != here
+        if node["Alive"] and node["Resources"].get(placement.resource) and node["NodeID"] != here
     }
     for name, outcome in checks.items():
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import faulthandler
 import os
@@ -19,12 +20,15 @@ from ray.util.placement_group import PlacementGroup
 from actwise.engine.job import SCRATCH, Job, Supervisor
 from actwise.errors import UserError
 from actwise.launch.settings import LaunchSettings
+from actwise.startup import long_lived_imports
 from actwise.storage import Location
 
 if TYPE_CHECKING:
     import torch
 
 _POLL_SECONDS = 0.5
+_CHECKPOINT_MINUTES_WHILE_SHRUNK = 2
+"""Ray Train grows a run by ending its workers without notice."""
 _RESERVATION = "placement-group"
 
 
@@ -38,13 +42,20 @@ def run_rank(job: Job, settings: LaunchSettings, coordinator: Any) -> dict[str, 
     if is_main_rank and (group := ray.util.get_current_placement_group()):
         with contextlib.suppress(OSError):
             (job.run / SCRATCH / _RESERVATION).write(group.id.hex().encode())
+    if ray.train.get_context().get_world_size() < (settings.workers or 0):
+        minutes = min(job.settings.checkpoint_minutes, _CHECKPOINT_MINUTES_WHILE_SHRUNK)
+        often = job.settings.model_copy(update={"checkpoint_minutes": minutes})
+        job = dataclasses.replace(job, settings=often)
     timeout = 60 * settings.timeout_minutes
+    supervisor = _RemoteSupervisor(coordinator, restarts, timeout, is_main_rank)
     try:
-        with _RemoteSupervisor(coordinator, restarts, timeout, is_main_rank) as supervisor:
-            device = join_ranks(timeout)
-            return load_trainer(settings)(job, device, supervisor)
+        with supervisor:
+            train = load_trainer(settings, on_gpu=bool(ray.get_gpu_ids()))
+            return train(job, join_ranks(timeout), supervisor)
     except Exception as error:
-        if message := fatal_cause(error, job):
+        if is_out_of_memory(error):
+            ray.get(coordinator.ran_out_of_memory.remote(supervisor.halvings))
+        elif message := fatal_cause(error, job):
             ray.get(coordinator.fail.remote(message))
         else:
             ray.get(coordinator.note_error.remote(f"{error!r:.200}"))
@@ -63,12 +74,20 @@ def release_reservation(run: Location) -> None:
 
 
 def load_trainer(
-    settings: LaunchSettings,
+    settings: LaunchSettings, on_gpu: bool
 ) -> Callable[[Job, torch.device, Supervisor], dict[str, Any] | None]:
     # DeepSpeed imports MLflow if it can, which takes seconds. No worker talks to MLflow.
     sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
-    from actwise.engine.dry_run import dry_run
-    from actwise.engine.loop import train
+    with long_lived_imports():
+        from actwise.model.devices import check_gpu
+
+        if on_gpu:  # Before DeepSpeed, which would fail on such a card with a traceback.
+            check_gpu(card_index())
+        os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
+        import torch._dynamo  # noqa: F401  The optimiser imports it.
+
+        from actwise.engine.dry_run import dry_run
+        from actwise.engine.loop import train
 
     return dry_run if settings.dry_run else train
 
@@ -81,13 +100,17 @@ def fatal_cause(error: Exception, job: Job) -> str | None:
         return (
             f"The disk that holds {job.run} is full. Free some space, and run this command again."
         )
-    texts = ("out of memory", "can't allocate memory")
-    if isinstance(error, MemoryError) or any(text in str(error) for text in texts):
-        return (
-            "A worker ran out of memory. Run this command again with a lower --micro_tokens, such "
-            "as 1024: it does not change the result. On several workers, a higher --zero helps."
-        )
     return None
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    texts = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(text in str(error) for text in texts)
+
+
+def card_index() -> int:
+    """This worker's own GPU among those that it sees, which are those of all its node's ranks."""
+    return os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(str(ray.get_gpu_ids()[0]))
 
 
 def join_ranks(timeout_seconds: float) -> torch.device:
@@ -100,11 +123,7 @@ def join_ranks(timeout_seconds: float) -> torch.device:
 
     context = ray.train.get_context()
     rank, ranks = context.get_world_rank(), context.get_world_size()
-    device_index = None
-    if ray.get_gpu_ids():
-        from ray.train.torch import get_device
-
-        device_index = get_device().index
+    device_index = card_index() if ray.get_gpu_ids() else None
     address = ray.util.get_node_ip_address()
     return join_process_group(
         address, device_index, timeout_seconds, rank, ranks, broadcast_from_rank_zero
@@ -115,7 +134,7 @@ class _RemoteSupervisor(Supervisor):
     def __init__(
         self, coordinator: Any, restarts: int, timeout_seconds: float, is_main_rank: bool
     ) -> None:
-        self.restarts = restarts
+        self.restarts, self.halvings = restarts, ray.get(coordinator.halvings.remote())
         self._mailbox, self._timeout_seconds = coordinator, timeout_seconds
         self._stop = False
         self._done = threading.Event()

@@ -108,9 +108,15 @@ def _by_distance(table: Tensor, query_turn: Tensor, key_turn: Tensor) -> Tensor:
     """`table[:, query_turn - key_turn]` as products, whose gradient is far cheaper than a
     look-up's and is summed in a fixed order."""
     turn = torch.arange(table.shape[1], device=table.device)
-    between = table @ ((turn[:, None] - turn).flatten() == turn[:, None]).to(table.dtype)
     queries, keys = (query_turn == turn).to(table.dtype), (key_turn == turn[:, None])
-    return queries @ between.view(-1, len(turn), len(turn)) @ keys.to(table.dtype)
+    return queries @ bias_for_each_turn(table) @ keys.to(table.dtype)
+
+
+def bias_for_each_turn(table: Tensor) -> Tensor:
+    """[heads, distances] → [heads, the query's turn, the key's turn]"""
+    turn = torch.arange(table.shape[1], device=table.device)
+    between = table @ ((turn[:, None] - turn).flatten() == turn[:, None]).to(table.dtype)
+    return between.view(-1, len(turn), len(turn))
 
 
 @_without_cpu_autocast

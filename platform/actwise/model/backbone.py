@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
-from actwise.batches.packing import SLOT, BlockMask, Pack
+from actwise.batches.packing import SLOT, Pack
 from actwise.model.attention import AttentionMask, PositionBias, attend, attention_dtype
 from actwise.model.devices import pad_rows, product_dtype
+from actwise.model.kernels import PLAIN, Kernels
 from actwise.model.lm_head import Candidates, sampled_nll, summed_nll, token_nll
 from actwise.model.spec import ModelSpec
 
@@ -54,6 +55,9 @@ class Backbone(nn.Module, ABC):
     adds a second dense one. ZeRO 2 and 3 take only dense ones."""
     recomputes = False
     """Whether the backward pass computes each layer's activations again, to save memory."""
+    drops_attention = False
+    """Whether dropout also applies to self-attention's probabilities."""
+    training_kernels = PLAIN
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -76,8 +80,8 @@ class Backbone(nn.Module, ABC):
         self.turn_bias = None
         if spec.layout == "dialog" and not config.has_rotary_positions:
             # Replies share their history here, so a turn's age cannot be an input embedding.
-            slopes = 2.0 ** -torch.linspace(0, 4, config.num_heads)
-            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).to(slopes).log1p() * 2
+            slopes = 2.0 ** (-4 * torch.arange(config.num_heads) / max(1, config.num_heads - 1))
+            bias = -slopes[:, None] * torch.arange(WINDOW_TURNS + 1).log1p() * 2
             self.turn_bias = nn.Parameter(bias / TURN_BIAS_SCALE)
 
     def with_dialog_inputs(
@@ -114,8 +118,15 @@ class Backbone(nn.Module, ABC):
     ) -> dict[str, Tensor]:
         """A Transformers checkpoint under its own names. The slot starts as `first_token`."""
 
-    @abstractmethod
-    def compile_layers(self) -> None: ...
+    @property
+    def kernels(self) -> Kernels:
+        """Scoring and decoding are too brief to repay compiling."""
+        return self.training_kernels if self.training and torch.is_grad_enabled() else PLAIN
+
+    @property
+    def can_flex(self) -> bool:
+        """FlexAttention has no dropout, and no backward pass on a CPU."""
+        return self.token_prior.is_cuda and not self.drops_attention
 
     def call_layer(self, layer: Callable[..., Tensor], *arguments: Any) -> Tensor:
         if self.recomputes and torch.is_grad_enabled():
@@ -164,21 +175,37 @@ class Backbone(nn.Module, ABC):
 
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
         """One for each layer."""
-        return self.masked_attentions(pack, pack.inner, dropout_rate)
+        return self.masked_attentions(pack, dropout_rate)
 
     def masked_attentions(
-        self, pack: Pack[Tensor], block_mask: BlockMask[Tensor], dropout_rate: float
+        self, pack: Pack[Tensor], dropout_rate: float, outputs_only: bool = False
     ) -> list[Attention]:
-        @functools.cache  # Layers with the same bias share a mask.
-        def attention(position_bias: PositionBias | None) -> Attention:
-            turn_bias, device = self.bias_by_turn(), pack.tokens.device
-            dtype = attention_dtype(product_dtype(self.slot), device, self.config.is_deep)
-            mask = AttentionMask.of(
-                block_mask, pack.turns, turn_bias, dtype, pack.positions, position_bias
-            )
-            heads = self.config.num_heads
-            return functools.partial(attend, mask=mask, heads=heads, dropout_rate=dropout_rate)
+        """The queries are all of the pack's tokens, or its output tokens."""
+        heads, turn_bias = self.config.num_heads, self.bias_by_turn()
 
+        def flex(window: Any) -> Attention:
+            from actwise.model.flex import FlexAttention
+
+            queries = pack.output_indices if outputs_only else slice(None)
+            return FlexAttention.of(pack, queries, heads, turn_bias, window and window.size)
+
+        def padded(position_bias: PositionBias | None) -> Attention:
+            dtype = attention_dtype(
+                product_dtype(self.slot), pack.tokens.device, self.config.is_deep
+            )
+            blocks = pack.last if outputs_only else pack.inner
+            mask = AttentionMask.of(
+                blocks, pack.turns, turn_bias, dtype, pack.positions, position_bias
+            )
+            rate = dropout_rate if self.drops_attention else 0.0
+            # Its blocks differ in each pack, so a compiled layer leaves it out.
+            kernel = torch.compiler.disable(attend) if self.kernels.compiled_layers else attend
+            return functools.partial(kernel, mask=mask, heads=heads, dropout_rate=rate)
+
+        # Layers with the same bias share a mask.
+        attention = functools.cache(
+            flex if self.kernels.flex_attention and self.can_flex else padded
+        )
         layers = range(self.config.num_layers)
         return [attention(self.position_bias(layer, pack.max_position)) for layer in layers]
 

@@ -84,7 +84,12 @@ class CrossStack(Stack):
     """Every layer computes every token."""
 
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
-        return self.masked_attentions(pack, pack.inner, dropout_rate)
+        return self.masked_attentions(pack, dropout_rate)
+
+    @property
+    def can_flex(self) -> bool:
+        """Its rows are not padded to whole tiles."""
+        return False
 
     def run_layers(
         self,

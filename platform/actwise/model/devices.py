@@ -1,20 +1,46 @@
 """What the hardware can do, and how arrays get there."""
 
 import dataclasses
+import functools
 import os
+import re
 import resource
+import socket
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from actwise.errors import UnusableGpu
+
+_NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 _FEWEST_ROWS = 32
+TILE = 128
+"""FlexAttention reads or skips tiles of so many queries by so many keys."""
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def best_device(kind: str | None = None) -> torch.device:
+    """`kind` is --device. Without it, a GPU if torch has one."""
+    if kind == "gpu":
+        check_gpu()
+    return torch.device("cuda" if kind != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def check_gpu(index: int = 0) -> None:
+    """Ray counts any card that the driver lists, whether or not this build of torch can use it."""
+    try:
+        torch.ones(1, device=f"cuda:{index}").sum().item()
+    except (RuntimeError, AssertionError) as error:
+        driver = _NVIDIA_DRIVER.exists() and re.search(r"\d+(\.\d+)+", _NVIDIA_DRIVER.read_text())
+        build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPUs alone"
+        raise UnusableGpu(
+            f"torch {torch.__version__}, built for {build}, cannot use GPU {index} on "
+            f"{socket.gethostname()}, whose NVIDIA driver is {driver[0] if driver else 'missing'} "
+            f"({str(error).splitlines()[0]:.120})."
+        ) from None
 
 
 def best_precision(device: torch.device) -> str:
@@ -33,8 +59,9 @@ def padding_multiple(device: torch.device, is_deep: bool = False) -> int:
 
 
 def pad_rows(x: torch.Tensor) -> torch.Tensor:
-    """Adds up to 6% of zero rows, so that products come in few shapes: libraries plan for each."""
-    multiple = max(_FEWEST_ROWS, 1 << max(0, len(x).bit_length() - 5))
+    """Adds a few percent of zero rows, since libraries plan anew for each shape of a product."""
+    fewest, bits = (_FEWEST_ROWS, 5) if x.is_cpu else (TILE, 7)
+    multiple = max(fewest, 1 << max(0, len(x).bit_length() - bits))
     return torch.cat([x, x.new_zeros(-len(x) % multiple, *x.shape[1:])])
 
 
@@ -58,13 +85,14 @@ def to_device(value: Any, device: torch.device) -> Any:
     return value
 
 
+@functools.cache
 def ceiling_flops(device: torch.device, precision: str) -> float:
     """The best measured rate of a large matrix product, which utilisation is a share of."""
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     rows, width = (1024, 1024) if device.type == "cpu" else (16384, 4096)
     x, weight = (torch.randn(n, width, dtype=dtype, device=device) for n in (rows, width))
     seconds = []
-    for _ in range(6):
+    for _ in range(3 if device.type == "cpu" else 6):
         start = now(device)
         torch.mm(x, weight.T)
         seconds.append(now(device) - start)

@@ -63,7 +63,9 @@ class Workload:
             "zero": range(1, stated.get("max_zero", 3) + 1),
         }
         choices = ([stated[name]] if name in stated else some for name, some in options.items())
-        for offload, checkpointing, zero in itertools.product(*choices):
+        # ZeRO 3 gathers the weights for each micro-batch, and runs no compiled layers.
+        ranked = sorted(itertools.product(*choices), key=lambda c: (c[0], c[2] == 3))
+        for offload, checkpointing, zero in ranked:
             # One worker has nothing to partition. It needs ZeRO only for a master copy.
             zero = max(zero if self.workers > 1 else 0, int(bf16_weights or offload))
             yield Strategy(zero, bf16_weights, offload, checkpointing)

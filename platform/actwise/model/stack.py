@@ -1,14 +1,15 @@
 """The native backbone: BERT and GPT-2, with a last layer that computes only the output tokens."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from actwise.batches.packing import Pack
 from actwise.model.backbone import Attention, Backbone, Memory, new_embedding
 from actwise.model.dropout import add_dropped, dropout
+from actwise.model.kernels import compiled
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.weights import from_transformers
 
@@ -39,16 +40,13 @@ class Layer(nn.Module):
         if indices is not None:
             x = x.index_select(0, indices)
             normed = normed.index_select(0, indices) if self.is_pre_norm else x
-        return self.after_attention(x, attention(self.query(normed), keys_values), dropout_rate)
+        attended = self.out(attention(self.query(normed), keys_values))
+        x = self.residual(self.attention_norm, x, attended, dropout_rate)
+        return self.mlp_block(x, dropout_rate)
 
     def self_attention(self, normed: Tensor, attention: Attention) -> Tensor:
         attended: Tensor = self.out(attention(self.query(normed), self.key_value(normed)))
         return attended
-
-    def after_attention(self, x: Tensor, attended: Tensor, dropout_rate: float) -> Tensor:
-        """Only its number of tokens varies, so it compiles once."""
-        x = self.residual(self.attention_norm, x, self.out(attended), dropout_rate)
-        return self.mlp_block(x, dropout_rate)
 
     def mlp_block(self, x: Tensor, dropout_rate: float) -> Tensor:
         hidden = self.up(self.pre_norm(self.norm, x))
@@ -96,7 +94,8 @@ class Stack(Backbone):
     ) -> Tensor:
         for layer, attention in zip(self.layers, attentions):
             indices = output_indices if layer is self.layers[-1] else None
-            x = self.call_layer(layer, x, indices, attention, dropout_rate)
+            run = partial(compiled(Layer.forward), layer) if self.kernels.compiled_layers else layer
+            x = self.call_layer(run, x, indices, attention, dropout_rate)
         return self.final_norm(x)
 
     def final_norm(self, x: Tensor) -> Tensor:
@@ -105,10 +104,8 @@ class Stack(Backbone):
 
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
         """The last layer's queries are the output tokens alone."""
-        inner, last = (
-            self.masked_attentions(pack, m, dropout_rate) for m in (pack.inner, pack.last)
-        )
-        return [*inner[:-1], last[-1]]
+        inner = self.masked_attentions(pack, dropout_rate)
+        return [*inner[:-1], self.masked_attentions(pack, dropout_rate, outputs_only=True)[-1]]
 
     def layer_flops(self, pack: Pack[Tensor]) -> int:
         config, tokens = self.config, len(pack.tokens)
@@ -123,7 +120,3 @@ class Stack(Backbone):
         self, stored: Mapping[str, Tensor], first_token: int
     ) -> dict[str, Tensor]:
         return from_transformers(self, stored, first_token)
-
-    def compile_layers(self) -> None:
-        for layer in self.layers:
-            layer.after_attention = torch.compile(layer.after_attention, dynamic=True)  # type: ignore[assignment,arg-type]

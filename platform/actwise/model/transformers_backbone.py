@@ -4,6 +4,7 @@ A pack goes in as one long sequence with explicit positions. The library hands e
 keys and values to `_attention`, which applies the pack's mask or the KV cache.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from actwise.model import lora
 from actwise.model.attention import PositionBias, SlidingWindow
 from actwise.model.backbone import Attention, Backbone, Memory, copy_fitting
 from actwise.model.dropout import dropout
+from actwise.model.kernels import compiled
 from actwise.model.spec import ModelSpec
 
 _IMPLEMENTATION = "actwise"
@@ -29,8 +31,16 @@ class _Pass(NamedTuple):
 
     attentions: Sequence[Attention]
     dropout_rate: float
-    layer_numbers: dict[nn.Module, int]
-    """Filled in as the layers first run, since not all attention modules know their place."""
+    is_compiled: bool
+
+
+def _run_layer(
+    layer: nn.Module, number: int, *inputs: Any, actwise_pass: _Pass, **options: Any
+) -> Any:
+    """A layer's forward, given only its own attention, so that all layers share compiled code."""
+    attentions, dropout_rate, is_compiled = actwise_pass
+    forward = compiled(type(layer).forward, 1) if is_compiled else type(layer).forward
+    return forward(layer, *inputs, actwise_layer=(attentions[number], dropout_rate), **options)
 
 
 def _attention(
@@ -41,8 +51,7 @@ def _attention(
     Dropout is on the attended values alone, so that a model without any still gives two views, and
     attention keeps its fused kernel.
     """
-    attentions, dropout_rate, numbers = options["actwise_pass"]
-    attention = attentions[numbers.setdefault(module, len(numbers))]
+    attention, dropout_rate = options["actwise_layer"]
     if (scale := options["scaling"] * query.shape[-1] ** 0.5) != 1:
         query = query * scale
     query, key, value = (x.squeeze(0).transpose(0, 1).to(value.dtype) for x in (query, key, value))
@@ -62,6 +71,9 @@ class TransformersBackbone(Backbone):
         assert given
         with no_init_weights():
             self.model = _empty_model(given | {"vocab_size": config.vocab_size})
+        layers = next(m for m in self.model.modules() if isinstance(m, nn.ModuleList))
+        for number, layer in enumerate(layers):
+            layer.forward = functools.partial(_run_layer, layer, number)
         self.lm_head = None
         if not (config.is_encoder or given["tie_word_embeddings"]):
             self.lm_head = nn.Parameter(torch.empty_like(self.tokens.weight))
@@ -121,6 +133,10 @@ class TransformersBackbone(Backbone):
     def attentions(self, pack: Pack[Tensor], dropout_rate: float) -> list[Attention]:
         return super().attentions(pack, 0.0)
 
+    @property
+    def can_flex(self) -> bool:
+        return self.token_prior.is_cuda
+
     def run_layers(
         self,
         x: Tensor,
@@ -131,7 +147,8 @@ class TransformersBackbone(Backbone):
         memories: Sequence[Memory] = (),
     ) -> Tensor:
         positions = positions + self.config.first_position
-        states = self._run_model(x[None], positions[None], _Pass(attentions, dropout_rate, {}))
+        this_pass = _Pass(attentions, dropout_rate, self.kernels.compiled_layers)
+        states = self._run_model(x[None], positions[None], this_pass)
         return states[0] if output_indices is None else states[0].index_select(0, output_indices)
 
     def _run_model(self, x: Tensor, positions: Tensor, this_pass: _Pass) -> Tensor:
@@ -185,14 +202,13 @@ class TransformersBackbone(Backbone):
         attention = 12 * config.num_heads * config.head_size * config.num_layers
         return passes * self._layer_weights * len(pack.tokens) + attention * pack.attended_pairs[0]
 
-    def compile_layers(self) -> None:
-        for module in self.model.modules():
-            if type(module).__name__.endswith(("MLP", "FFN", "Norm")):
-                module.compile(dynamic=True)
-
 
 class MpnetBackbone(TransformersBackbone):
     """MPNet's layers predate the attention interface, so their parts are called from here."""
+
+    @property
+    def can_flex(self) -> bool:
+        return False
 
     def position_bias(self, layer: int, max_position: int) -> PositionBias:
         return self._relative_bias
@@ -207,14 +223,14 @@ class MpnetBackbone(TransformersBackbone):
 
     def _run_model(self, x: Tensor, positions: Tensor, this_pass: _Pass) -> Tensor:
         x = self.model.embeddings(position_ids=positions, inputs_embeds=x)
-        for layer in self.model.encoder.layer:
-            x = self.call_layer(self._run_layer, layer, x, this_pass)
+        for layer, attention in zip(self.model.encoder.layer, this_pass.attentions):
+            x = self.call_layer(self._run_layer, layer, x, attention, this_pass.dropout_rate)
         return x
 
-    def _run_layer(self, layer: Any, x: Tensor, this_pass: _Pass) -> Tensor:
+    def _run_layer(self, layer: Any, x: Tensor, attention: Attention, rate: float) -> Tensor:
         own, size = layer.attention.attn, self.config.head_size
         q, k, v = (of(x).unflatten(2, (-1, size)).transpose(1, 2) for of in (own.q, own.k, own.v))
-        attended, _ = _attention(own, q, k, v, scaling=size**-0.5, actwise_pass=this_pass)
+        attended, _ = _attention(own, q, k, v, scaling=size**-0.5, actwise_layer=(attention, rate))
         x = layer.attention.LayerNorm(x + own.o(attended.flatten(2)))
         states: Tensor = layer.output(layer.intermediate(x), x)
         return states

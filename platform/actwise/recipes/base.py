@@ -25,6 +25,7 @@ from actwise.generation.search import Search, cached_tokens
 from actwise.generation.settings import Decoding
 from actwise.model.backbone import Backbone, copy_fitting
 from actwise.model.devices import padding_multiple, to_device
+from actwise.model.kernels import Kernels
 from actwise.model.lora import plain_name
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
@@ -290,6 +291,10 @@ class Recipe(nn.Module, Generic[TargetsT]):
     @property
     def dropout_rate(self) -> float:
         return self.method.dropout if self.training else 0.0
+
+    def use_kernels(self, kernels: Kernels) -> None:
+        for backbone in self.backbones().values():
+            backbone.training_kernels = kernels
 
     def new_backbone(self) -> Backbone:
         """One that the recipe keeps beside `stack` starts as a copy of it.

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
+import filelock
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -265,10 +266,11 @@ def _open(folder: Location, file: ShardFile) -> pa.RecordBatch:
 
 def _copy_to_node(source: Location, file: ShardFile) -> Location:
     copy = Location.of(cache_folder() / "shards" / f"{file.checksum}.arrow")
-    if not copy.exists():
-        if not source.exists() or checksum(content := source.read()) != file.checksum:
-            raise _damaged(source)
-        copy.write(content)
+    with filelock.FileLock(f"{copy}.lock"):  # A node's other ranks wait, and find it there.
+        if not copy.exists():
+            if not source.exists() or checksum(content := source.read()) != file.checksum:
+                raise _damaged(source)
+            copy.write(content)
     return copy
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 from typing import Any
 
 from actwise.cluster import connected
@@ -29,20 +30,21 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
     space = Space(as_recorded(config, folder))
     config = space.config
     check_sweep(folder, space)
-    from actwise.launch.driver import CPU_ENVIRONMENT
+    from actwise.launch.environment import CPU_ENVIRONMENT
     from actwise.launch.placement import check_nodes, place
     from actwise.sweeps.callback import TrialCallback
     from actwise.sweeps.conclusion import conclude_sweep
     from actwise.sweeps.trial import reporting_failure, run_trial
     from actwise.sweeps.tuning import concurrency, run_tuner
 
-    for name, value in CPU_ENVIRONMENT.items():  # For the workers of a cluster started here.
-        os.environ.setdefault(name, value)
+    if config.device == "cpu" or not shutil.which("nvidia-smi"):
+        for name, value in CPU_ENVIRONMENT.items():  # For the workers of a cluster started here.
+            os.environ.setdefault(name, value)
     inputs = [source for corner in space.corners for source in inputs_of(corner.config)]
     with output_folder(folder, SWEEP_FOLDER, inputs) as owner, connected():
         watcher.log_to(folder / LOG)
         most = max(trial.config.workers or 1 for trial in space.corners)
-        widest = dataclasses.replace(place(config.model_copy(update={"workers": most})), cpus=1)
+        widest = dataclasses.replace(place(config.device, most, watcher.say), cpus=1)
         make_trial = TrialMaker(space, widest.preset, folder, watcher)
         shards = [Location.of(name) for name in make_trial(space.corners[0].point, 0).config.data]
         check_nodes(folder, owner, shards, widest)

@@ -1,20 +1,20 @@
 """One trial, inside a Tune worker. It is an ordinary run, so it resumes as any run does."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ray
 from ray import tune
 
 from actwise.engine.job import Job, Supervisor
 from actwise.errors import UserError
 from actwise.evaluation.metrics import as_error
+from actwise.launch.coordinator import MOST_HALVINGS, OUT_OF_MEMORY
 from actwise.launch.driver import launch
-from actwise.launch.placement import Placement
-from actwise.launch.settings import LaunchSettings
-from actwise.launch.worker import fatal_cause, load_trainer
+from actwise.launch.settings import LaunchSettings, Placement
+from actwise.launch.worker import fatal_cause, is_out_of_memory, load_trainer
 from actwise.lease import lease
 from actwise.redaction import redact
 from actwise.storage import Location
@@ -98,20 +98,25 @@ def _launch_here(
 ) -> dict[str, Any] | None:
     """A lone worker is this process, which Tune reuses: no Ray Train start-up for each trial."""
     os.environ["OMP_NUM_THREADS"] = str(placement.cpus)
+    train = load_trainer(settings, placement.gpu)
     from actwise.engine.process_group import join_process_group
 
-    device = join_process_group(device_index=0 if ray.get_gpu_ids() else None)
-    try:
-        return load_trainer(settings)(job, device, _InProcess(say, tick))
-    except Exception as error:
-        if message := fatal_cause(error, job):
-            raise UserError(message) from None
-        raise
+    device = join_process_group(device_index=0 if placement.gpu else None)
+    for halvings in range(MOST_HALVINGS + 1):
+        try:
+            return train(job, device, _InProcess(say, tick, halvings))
+        except Exception as error:
+            if message := fatal_cause(error, job):
+                raise UserError(message) from None
+            if not is_out_of_memory(error):
+                raise
+        gc.collect()  # The failed attempt's model and optimiser refer to each other.
+    raise UserError(OUT_OF_MEMORY)
 
 
 class _InProcess(Supervisor):
-    def __init__(self, say: Callable[[str], None], tick: Callable[[], None]) -> None:
-        self._say, self._tick = say, tick
+    def __init__(self, say: Callable[[str], None], tick: Callable[[], None], halvings: int) -> None:
+        self._say, self._tick, self.halvings = say, tick, halvings
 
     def say(self, text: str) -> None:
         self._say(text)

@@ -8,8 +8,10 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler
 
+from actwise import cluster
 from actwise.engine.job import SCRATCH
-from actwise.launch.placement import Placement, capacity
+from actwise.launch.capacity import capacity
+from actwise.launch.settings import Placement
 from actwise.storage import Location
 from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.folder import TRIALS, started_points
@@ -25,7 +27,9 @@ _TUNE_DEFAULTS = {
 
 def concurrency(config: SweepConfig, placement: Placement) -> int:
     """Tune does not reserve the workers that a trial starts, so more trials than this would wait
-    on each other."""
+    on each other. A stated number may be more than a cluster has, which then asks for nodes."""
+    if config.concurrency and not cluster.is_private():
+        return config.concurrency
     room = min(capacity("CPU"), capacity("GPU")) if placement.gpu else capacity("CPU")
     return max(1, min(room // placement.workers, config.concurrency or room))
 

@@ -29,6 +29,8 @@ from actwise.tagging.tagger import (
 from actwise.tagging.utterances import Floats, Utterances
 
 _PASSES, _FOLDS = 3, 4
+_ENOUGH_FOR_HALVES = 400
+"""Half of so many labelled dialogs teach nearly as well as all, so two folds are enough."""
 _MOST_NGRAMS, _MOST_WORD_WEIGHTS = 1 << 15, 1 << 25
 _ROLE_SCALE, _NEIGHBOUR_SCALE, _VIEW_SCALE, _BIAS_SCALE = 0.8, 0.5, 0.9, 0.55
 """Of each kind of feature beside the words. A larger one is regularised less."""
@@ -133,8 +135,9 @@ def _folds(utterances: Utterances, is_labeled: Any) -> list[Any]:
     dialogs, numbers = np.unique(utterances.dialogs[is_labeled], return_inverse=True)
     if len(numbers) < 2:
         return []
+    count = 2 if len(dialogs) >= _ENOUGH_FOR_HALVES else _FOLDS
     folds = np.full(len(utterances), -1)
-    folds[is_labeled] = (numbers if len(dialogs) >= _FOLDS else np.arange(len(numbers))) % _FOLDS
+    folds[is_labeled] = (numbers if len(dialogs) >= count else np.arange(len(numbers))) % count
     return [folds == fold for fold in range(folds.max() + 1)]
 
 

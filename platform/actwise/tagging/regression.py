@@ -9,7 +9,7 @@ from actwise.tagging.tagger import sigmoid
 from actwise.tagging.utterances import Floats
 
 _ITERATIONS = 40
-_LARGEST_LOGIT_CHANGE = 8.0
+_LARGEST_LOGIT_CHANGE, _SETTLED_LOGIT_CHANGE = 8.0, 0.01
 _TINY = 1e-20
 
 
@@ -46,6 +46,8 @@ def logistic(
         weights += step * direction
         logits += step * change
         last_gradient = gradient
+        if np.abs(step * change).max(initial=0) < _SETTLED_LOGIT_CHANGE:
+            break
     return np.split(weights, edges[:-1])
 
 

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from actwise.corpus.io.files import File
 from actwise.corpus.text.spelling import State, as_name
 from actwise.errors import UserError
 from actwise.tasks import match
@@ -16,6 +15,7 @@ from actwise.tasks.dialogs import Exchange, TaskDialog
 from actwise.tasks.domain import Domain
 
 if TYPE_CHECKING:
+    from actwise.corpus.io.files import File
     from actwise.tasks.options import TaskOptions
 
 PLUGINS = "actwise.tasks"

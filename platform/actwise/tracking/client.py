@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import filelock
 
 from actwise.errors import UserError
+from actwise.storage import runs_folder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-LOCAL_STORE = Path("runs/mlflow.db")
 _NAME_VARIABLE, _ID_VARIABLE = "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -26,8 +26,16 @@ _CLIENT_DEFAULTS = {
 _WORTH_RETRYING = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS}
 
 
-def tracking_uri(store: Path = LOCAL_STORE) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{store.resolve()}"
+def local_store() -> Path:
+    """SQLite needs a filesystem, so beside runs at a URI it stays in this folder."""
+    runs = runs_folder()
+    return Path(runs.path if runs.is_local else "runs", "mlflow.db")
+
+
+def tracking_uri(store: Path | None = None) -> str:
+    return (
+        os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(store or local_store()).resolve()}"
+    )
 
 
 def chosen_experiment(flag: str | None) -> str | None:

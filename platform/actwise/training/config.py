@@ -38,7 +38,8 @@ class PretrainConfig(IngestOptions, LaunchSettings, TrainerSettings):
     weights: list[PositiveFloat] = Field(default_factory=list)
     """One for each --data: its part of every batch. Default: by size."""
     out: str | None = None
-    """The run's folder or URI. Default: a folder under runs/ that is named after the settings."""
+    """The run's folder or URI. Default: one that is named after the settings, under
+    ACTWISE_RUNS or else runs/."""
     recipe: str = "galaxy"
     """galaxy, sft, plato, dialogpt, single-input, multi-input, knowledge, bob, or a plug-in."""
     preset: Literal["tiny", "small", "base", "large"] | None = None

@@ -1,20 +1,25 @@
 """Scores a trained model, in the way that validation does."""
 
+import contextlib
+import dataclasses
 import sys
 import tempfile
 from typing import Any
 
 import numpy as np
 
+from actwise import cluster
 from actwise.batches.sampling import Split
 from actwise.engine.checkpoints import model_folder
+from actwise.engine.job import SCRATCH
 from actwise.errors import UserError
 from actwise.evaluation.held_out import score
-from actwise.inference.loading import load_model
+from actwise.launch.inference import map_over_workers, placed
+from actwise.launch.settings import Placement
 from actwise.model.compute import choose_compute
-from actwise.model.devices import best_device
 from actwise.model.spec import TOKENIZER, ModelSpec
 from actwise.outputs import check_file
+from actwise.recipes.base import Recipe
 from actwise.recipes.registry import settings_class
 from actwise.shards.options import IngestOptions
 from actwise.shards.reading import Shards
@@ -51,22 +56,31 @@ def evaluate(config: EvaluateConfig, watcher: Watcher | None = None) -> dict[str
         from actwise.training.evaluate_task import evaluate_task
 
         return evaluate_task(config, folder, own_data, trained_on, watcher)
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Location.of(name)
+    split = config.split or "valid"
+    as_validated = settings.get("valid_examples") if split == "valid" else None
+    examples = config.examples or as_validated or sys.maxsize
+    with contextlib.ExitStack() as stack:
+        where = stack.enter_context(placed(config.device, config.workers, watcher.say))
+        scratch = Location.of(name := stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / TOKENIZER).copy_to(scratch / TOKENIZER)
+        if isinstance(where, Placement) and not cluster.is_private():
+            scratch = run / SCRATCH / scratch.name  # Other nodes see the run.
+            stack.callback(scratch.remove)
         defaults = {"tokenizer": name, "system_and_tools": bool(spec.chat_template)}
         options = config.with_defaults(defaults).part(IngestOptions)
         folders = as_shards(config.data, options, scratch, watcher, False, spec.acts) or own_data
         check_fit(folders, str(folder), spec.tokenizer_fingerprint, spec.acts)
-        split = config.split or "valid"
         dialogs = _unseen(Shards(folders, spec.acts), split, trained_on, watcher)
-        model = load_model(folder, best_device())
-        as_validated = settings.get("valid_examples") if split == "valid" else None
-        examples = config.examples or as_validated or sys.maxsize
-        compute = choose_compute(model, model.device, config.precision)
-        metrics = score(model, dialogs, examples, compute)
-        metrics |= model.split_scores(dialogs, in_detail=True)
-        metrics |= evaluate_replies(config, folder, dialogs)
+
+        def held_out(model: Recipe, *_: int) -> dict[str, Any]:
+            unseen = Split(Shards(folders, spec.acts), split, without=trained_on)
+            compute = choose_compute(model, model.device, config.precision)
+            scores = score(model, unseen, examples, compute)
+            return scores | model.split_scores(unseen, in_detail=True)
+
+        alone = dataclasses.replace(where, workers=1) if isinstance(where, Placement) else where
+        (metrics,) = map_over_workers(held_out, folder, alone, config.precision)
+        metrics |= evaluate_replies(config, folder, dialogs, where)
     del metrics["loss"]  # It depends on the weights that a run gave its losses.
     return {"split": split, **metrics}
 

@@ -9,7 +9,7 @@ import numpy as np
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Split
 from actwise.evaluation import reply_metrics
-from actwise.launch.inference import map_over_workers
+from actwise.launch.inference import Where, map_over_workers
 from actwise.outputs import output_file
 from actwise.recipes.base import Recipe, in_batches, with_reply
 from actwise.storage import Location
@@ -18,7 +18,9 @@ from actwise.training.using import EvaluateConfig
 _CANDIDATES = 10
 
 
-def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> dict[str, Any]:
+def evaluate_replies(
+    config: EvaluateConfig, folder: Location, split: Split, where: Where
+) -> dict[str, Any]:
     """The same replies for every model. Inference pairs are no dialogs, and are left out."""
     picks = list(split.everything.scattered(0, min(config.replies, split.everything.size)))
     examples = [e for e in split.read(picks, None) if not e.turns[e.replies[0]].relation]
@@ -42,11 +44,7 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
             for at in example.replies
         ]
 
-    rows = [
-        row
-        for part in map_over_workers(work, folder, config.workers, config.precision)
-        for row in part
-    ]
+    rows = [row for part in map_over_workers(work, folder, where, config.precision) for row in part]
     written, true, personas, firsts = (
         [row[name] for row in rows] for name in ("reply", "true_reply", "persona", "ranked_first")
     )
@@ -56,7 +54,7 @@ def evaluate_replies(config: EvaluateConfig, folder: Location, split: Split) -> 
     if config.judge:
         from actwise.evaluation.consistency import c_score
 
-        metrics["c_score"] = c_score(written, personas, config.judge)
+        metrics["c_score"] = c_score(written, personas, config.judge, config.device)
     if config.out:
         lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         with output_file(Location.of(config.out)) as draft:

@@ -6,7 +6,7 @@ from typing import Any
 
 from actwise.errors import UserError
 from actwise.evaluation.tasks import Turns, first_dialogs, predict
-from actwise.launch.inference import map_over_workers
+from actwise.launch.inference import map_over_workers, placed
 from actwise.model.spec import ModelSpec
 from actwise.outputs import output_file
 from actwise.recipes.base import Recipe
@@ -51,7 +51,8 @@ def evaluate_task(
         decoding = model.decoding.changed(**config.decode.given())
         return predict(model, dialogs, decoding, config, rank, ranks)
 
-    parts = map_over_workers(work, folder, config.workers, config.precision)
+    with placed(config.device, config.workers, watcher.say) as where:
+        parts = map_over_workers(work, folder, where, config.precision)
     turns = {name: found for part in parts for name, found in part.items()}
     report = scoring.report(corpus.domain, dialogs, turns, config)
     out = None

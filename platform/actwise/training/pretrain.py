@@ -30,7 +30,7 @@ from actwise.training.watcher import Watcher
 
 if TYPE_CHECKING:
     from actwise.launch.driver import Launcher
-    from actwise.launch.placement import Placement
+    from actwise.launch.settings import Placement
 
 
 def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str, Any]:
@@ -50,9 +50,9 @@ def pretrain(config: PretrainConfig, watcher: Watcher | None = None) -> dict[str
             from actwise.launch.driver import launch
             from actwise.launch.placement import check_nodes, place
 
-            placement = place(config)
+            placement = place(config.device, config.workers, watcher.say, config.min_workers)
             check_nodes(run, owner, [], placement)  # Before an ingest, which would take a while.
-            job = job if record else prepare(config, run, owner, watcher, placement.preset)
+            job = job if record else prepare(config, run, owner, watcher, placement)
             check_nodes(run, owner, job.shards, placement)
             if config.dry_run:
                 return _launch(job, placement, launch, watcher)

@@ -18,7 +18,7 @@ from actwise.errors import UserError
 from actwise.outputs import FolderKind
 from actwise.redaction import redact
 from actwise.shards.format import Manifest, checksum
-from actwise.storage import Location
+from actwise.storage import Location, runs_folder
 from actwise.tracking.metrics import METRICS, MetricsReader
 from actwise.training.config import EXECUTION, PretrainConfig
 from actwise.training.migrations import added_settings, v1_folder_name, v1_trial_shards
@@ -151,9 +151,9 @@ def _default_folder(config: PretrainConfig, is_sweep: bool) -> Location:
     kind, stated = "sweep" if is_sweep else config.recipe, _stated(config)
     command = "sweep" if is_sweep else "finetune" if config.is_task else "pretrain"
     name = v1_folder_name(command, stated | {"experiment": config.experiment or "actwise"})
-    if not (name and Location.of(f"runs/{kind}-{name}").exists()):
+    if not (name and (runs_folder() / f"{kind}-{name}").exists()):
         name = checksum(json.dumps(stated, sort_keys=True).encode())[:8]
-    return Location.of(f"runs/{kind}-{name}")
+    return Location.of((runs_folder() / f"{kind}-{name}").uri)
 
 
 def _stated(config: PretrainConfig) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from actwise.redaction import redact
 from actwise.settings import flatten
 from actwise.shards.format import Manifest
 from actwise.storage import Location
-from actwise.tracking.client import LOCAL_STORE, chosen_experiment, tracking_uri
+from actwise.tracking.client import chosen_experiment, local_store, tracking_uri
 from actwise.tracking.mlflow_logger import MlflowLogger, MlflowRun
 from actwise.training.config import EXECUTION, PretrainConfig
 from actwise.training.run import CONFIG, FORMAT_VERSION, SUMMARY, is_temporary
@@ -23,7 +23,7 @@ def mlflow_run_for(
     shards: list[Location],
     tags: Mapping[str, Any] | None = None,
 ) -> MlflowRun:
-    store = LOCAL_STORE
+    store = local_store()
     if is_temporary(Location.of(store)) and run.is_local:
         store = Path(run.path) / store.name
     facts = flatten(config.model_dump(include=set(EXECUTION), exclude_none=True)) | {

@@ -14,6 +14,7 @@ from pydantic import (
 from actwise.errors import UserError
 from actwise.fields import flags_of
 from actwise.generation.settings import Decoding
+from actwise.launch.settings import DeviceSettings
 from actwise.recipes.registry import settings_class
 from actwise.settings import Settings, Sources, as_field
 from actwise.shards.options import IngestOptions
@@ -31,7 +32,7 @@ else:  # Each of `Decoding`'s fields, left open for the recipe's own choice.
     Decode = create_model("Decode", __base__=Settings, __module__=__name__, **_FIELDS)
 
 
-class EvaluateConfig(TaskOptions):
+class EvaluateConfig(TaskOptions, DeviceSettings):
     model: str
     """A run, or one of its model or checkpoint folders."""
     data: Sources = Field(default_factory=list)

@@ -36,15 +36,15 @@ class Runner(contextlib.ExitStack):
         return self.work / stage / str(job)
 
     def run(
-        self, stage: str, jobs: Sequence[Job], ray_is_next: bool = False, wants_gpu: bool = False
+        self, stage: str, jobs: Sequence[Job], ray_is_next: bool = False, gpus: int = 0
     ) -> Generator[Result]:
         """Results in the jobs' order, so that the first error is the same at any parallelism."""
         folders = [self.folder(stage, number) for number in range(len(jobs))]
         is_done = [(folder / _DONE).exists() for folder in folders]
         waiting = [(job, folder) for job, folder, done in zip(jobs, folders, is_done) if not done]
         self.has_work_to_keep |= len(jobs) > 1 or (ray_is_next and bool(jobs))
-        if len(waiting) > 1 and self.uses_ray:
-            errors = self._on_ray(waiting, wants_gpu)
+        if (len(waiting) > 1 and self.uses_ray) or (waiting and gpus):
+            errors = self._on_ray(waiting, gpus)
         else:
             attempt = self._while_ray_starts if ray_is_next and self.uses_ray else _attempt
             errors = (attempt(*lone) for lone in waiting)
@@ -58,18 +58,18 @@ class Runner(contextlib.ExitStack):
         if jobs:
             self.on_progress(stage, len(jobs), len(jobs))
 
-    def _connect(self) -> None:
+    def connect(self) -> None:
         self.enter_context(connected())
         importlib.import_module("ray.data")
 
     def _while_ray_starts(self, job: Job, folder: Location) -> str:
         with ThreadPool(1) as pool:  # Its thread is a daemon, so Ctrl-C does not wait for it.
             error = pool.apply_async(_attempt, (job, folder))
-            self._connect()
+            self.connect()
             return error.get()
 
-    def _on_ray(self, jobs: Sequence[tuple[Job, Location]], wants_gpu: bool) -> Generator[str]:
-        self._connect()
+    def _on_ray(self, jobs: Sequence[tuple[Job, Location]], gpus: int) -> Generator[str]:
+        self.connect()
         import ray.data
 
         stored, work = [ray.put(job) for job in jobs], self.work
@@ -90,8 +90,8 @@ class Runner(contextlib.ExitStack):
                 return attempt(batch)
 
         how: dict[str, Any] = {"fn": attempt, "compute": ray.data.TaskPoolStrategy(self.workers)}
-        if wants_gpu and (gpus := int(ray.cluster_resources().get("GPU", 0))):
-            pool = ray.data.ActorPoolStrategy(min_size=1, max_size=self.workers or gpus)
+        if gpus:
+            pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
             how = {"fn": Attempts, "compute": pool, "num_gpus": 1}
         dataset = ray.data.range(len(jobs), override_num_blocks=len(jobs))
         dataset = dataset.map_batches(**how, batch_size=None, udf_modifying_row_count=False)

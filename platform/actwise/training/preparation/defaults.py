@@ -38,6 +38,7 @@ _BATCH = {"tiny": 32, "small": 64, "base": 256, "large": 256}
 _LR_UP_TO_SIZE = {128: 3e-3, 256: 1e-3, 512: 3e-4, 1 << 20: 1e-4}
 """By the hidden size."""
 _STEPS_FOR_FEW_LABELS = 600
+_FEWEST_STEPS_PER_EPOCH = 500
 
 
 def with_preset(config: C, default: str) -> tuple[C, InitialModel]:
@@ -94,6 +95,13 @@ def _learning_rate(backbone: BackboneConfig) -> float:
     lr = next(lr for size, lr in _LR_UP_TO_SIZE.items() if backbone.hidden_size <= size)
     lr = min(lr, 0.08 / backbone.hidden_size) if backbone.hidden_size > 768 else lr
     return max(lr, min(10 * lr, 1e-3)) if backbone.lora_rank else lr
+
+
+def with_batch_for(config: C, gpus: int, replies: int) -> C:
+    """Each GPU gets the preset's batch, as far as that leaves an epoch enough steps."""
+    assert config.batch
+    most = max(1, replies // (config.batch * _FEWEST_STEPS_PER_EPOCH))
+    return config.model_copy(update={"batch": config.batch * min(gpus, most)})
 
 
 def with_length(config: C, replies: int, labeled: int) -> C:

@@ -10,6 +10,7 @@ from actwise.engine.checkpoints import Checkpoints, model_folder
 from actwise.engine.job import Job
 from actwise.engine.settings import TrainerSettings
 from actwise.errors import UserError
+from actwise.launch.settings import ONE_CPU, Placement
 from actwise.model.spec import TOKENIZER, ModelSpec
 from actwise.recipes.registry import settings_class
 from actwise.recipes.settings import Stage, TrainingData
@@ -27,7 +28,7 @@ from actwise.training.preparation.data import (
     stored_shards,
     with_data,
 )
-from actwise.training.preparation.defaults import with_length
+from actwise.training.preparation.defaults import with_batch_for, with_length
 from actwise.training.preparation.initial_model import InitialModel
 from actwise.training.preparation.limits import context_limit, count_cuts, fit_limits
 from actwise.training.run import SUMMARY, RunRecord, check_settings
@@ -44,12 +45,13 @@ class PreparedJob(Job):
 
 
 def prepare(
-    config: PretrainConfig, run: Location, owner: str, watcher: Watcher, preset: str = "tiny"
+    config: PretrainConfig, run: Location, owner: str, watcher: Watcher, on: Placement = ONE_CPU
 ) -> PreparedJob:
     """A run that has saved a checkpoint goes on as it was recorded. Any other starts afresh."""
     if record := RunRecord.resumable(run):
         return _resumed(config, run, owner, record)
-    return _new(*with_data(config, preset, run, watcher), run, owner, watcher)
+    gpus = on.workers if on.gpu and not config.batch else 1
+    return _new(*with_data(config, on.preset, run, watcher), run, owner, watcher, gpus)
 
 
 def stage_backbone(job: PreparedJob) -> None:
@@ -66,6 +68,7 @@ def _new(
     run: Location,
     owner: str,
     watcher: Watcher,
+    gpus: int,
 ) -> PreparedJob:
     check_usable(config, folders, initial)
     shards = _opened(folders)
@@ -77,6 +80,7 @@ def _new(
     if config.is_task and not labeled:
         raise UserError("Fine-tuning needs some dialogs with states. Raise --labeled_ratio.")
 
+    config = with_batch_for(config, gpus, replies)
     config, recipe = with_length(config, replies, labeled), config.recipe_settings
     share = recipe.default_labeled_share(labeled / replies, config.batch or 1)
     length_counts = shards.turn_length_counts(train.among, initial.config.max_positions)

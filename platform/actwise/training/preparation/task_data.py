@@ -75,9 +75,8 @@ def check_task_files(config: FinetuneConfig, run: Location) -> Location:
 def _check_english(corpus: TaskCorpus, initial: InitialModel) -> None:
     text = " ".join(e.user for dialog in corpus.dialogs[:1000] for e in dialog.exchanges)
     tokens = initial.tokenizer.encode(text).ids
-    check_coverage(
-        tokens.count(unknown_token_id(initial.tokenizer)), len(tokens), "--data", initial.name
-    )
+    unknown = unknown_token_id(initial.tokenizer)
+    check_coverage(sum(token == unknown for token in tokens), len(tokens), "--data", initial.name)
     accented = accented_letters(np.frombuffer(text.encode(), np.uint8))
     check_accents(len(accented), len(tokens), "--data")
 
