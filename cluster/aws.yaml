@@ -9,6 +9,7 @@ Resources:
   Bucket:
     Type: AWS::S3::Bucket
     DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
   Placement:
     Type: AWS::EC2::PlacementGroup
     Properties: {Strategy: cluster}

@@ -21,7 +21,7 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ.pop("ACTWISE_RUNS", None)
 collect_garbage_rarely()
 
-SLOWEST = ("cli/test_pretrain", "cluster/test_nodes", "sweeps/test_sweep", "cli/test_journey")
+SLOWEST = ("cli/test_pretrain", "sweeps/test_sweep", "serving/test_server")
 SLOWEST += ("recipes/test_every_recipe", "backbones/test_engine", "training/test_equivalence")
 SLOWEST += ("cluster/test_local_head", "cluster/test_autoscaling")
 

@@ -169,6 +169,7 @@ def test_a_task_goes_on_from_a_run_with_adapters(tmp_path, corpus, shop, llama):
     assert "state" in tuned.reply("i want a red chair", max_tokens=8)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     "texts",
     [

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import transformers
 
 from tests import jobs
@@ -21,7 +22,16 @@ def install_wheel(folder):
     shutil.copytree(ROOT / "platform/actwise", source / "platform/actwise")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-compile",
+    ]
     subprocess.run([*pip, "--no-index", "--target", folder / "site", source], check=True)
     return folder / "site"
 
@@ -39,6 +49,15 @@ def write_logs(folder):
                 rows.writerow([number, speaker, message["content"], *labels])
 
 
+def test_the_wheel_has_every_file_of_the_package(tmp_path):
+    installed, source = (
+        {file.relative_to(root) for file in root.rglob("*.*") if file.suffix != ".pyc"}
+        for root in (install_wheel(tmp_path) / "actwise", ROOT / "platform/actwise")
+    )
+    assert installed == source
+
+
+@pytest.mark.large
 def test_the_journey(tmp_path):
     site, work = install_wheel(tmp_path), tmp_path / "work"
     work.mkdir()

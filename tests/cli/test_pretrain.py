@@ -15,7 +15,7 @@ from actwise.cli.main import main
 from actwise.outputs import CLAIM
 from tests import jobs
 
-STEPS = 700  # Enough that four interruptions, each taking a second to arrive, come before the end.
+STEPS = 400  # Enough that two interruptions, each taking a second to arrive, come before the end.
 PRETRAIN = ("-m", "actwise", "pretrain")
 
 
@@ -86,32 +86,34 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert metrics["token_nll"] == pytest.approx(unbroken["valid/token_nll"], rel=1e-5)
 
 
-def test_ctrl_c_sigterm_sigkill_and_a_hung_worker_leave_the_run_bit_identical(
-    unbroken, flags, tmp_path
+@pytest.mark.parametrize(
+    "stop",
+    [
+        signal.SIGINT,
+        *(pytest.param(s, marks=pytest.mark.large) for s in (signal.SIGTERM, signal.SIGKILL)),
+    ],
+)
+def test_a_signal_and_then_a_hung_worker_leave_the_run_bit_identical(
+    unbroken, flags, tmp_path, stop
 ):
     run = tmp_path / "run"
     words = (*PRETRAIN, *flags, f"--out={run}", "--timeout_minutes=0.5", "--json")
 
     def advance(job):
+        jobs.wait_until(lambda: jobs.train_workers(jobs.descendants(job)), process=job)
         target = len(jobs.rows(run)) + 5
         jobs.wait_until(lambda: len(jobs.rows(run)) >= target, process=job)
 
-    for stop in (
-        lambda pid: os.killpg(pid, signal.SIGINT),
-        lambda pid: os.kill(pid, signal.SIGTERM),
-    ):
-        with jobs.started(*words, "--checkpoint_every=1000", cwd=tmp_path) as job:
-            advance(job)
-            members = jobs.descendants(job)
-            stop(job.pid)
-            _, err = job.communicate()
+    with jobs.started(*words, "--checkpoint_every=1000", cwd=tmp_path) as job:
+        advance(job)
+        members = jobs.descendants(job)
+        (os.killpg if stop == signal.SIGINT else os.kill)(job.pid, stop)  # Ctrl-C reaches them all.
+        _, err = job.communicate()
+    if stop != signal.SIGKILL:
         assert (job.returncode, "Traceback" in err) == (130, False), err
         assert (run / f"checkpoints/step-{len(jobs.rows(run)):09d}/checkpoint.json").exists()
         assert psutil.wait_procs(members, timeout=20)[1] == []
 
-    with jobs.started(*words, cwd=tmp_path) as job:
-        advance(job)
-        job.kill()
     with jobs.started(*words, cwd=tmp_path) as job:
         advance(job)
         (worker,) = jobs.train_workers(jobs.descendants(job))

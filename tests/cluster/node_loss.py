@@ -63,9 +63,6 @@ def scenario(folder, namespaces=False):
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(dir="/tmp")
         )  # Sockets need short paths.
-        stack.callback(
-            os.system, f"cp -rL {scratch}/ray/session_latest/logs {folder}/raylogs"
-        )  # TEMP
         environment = os.environ | {
             "PATH": f"{RAY.parent}:{os.environ['PATH']}",
             "RAY_TMPDIR": scratch,

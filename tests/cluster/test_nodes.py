@@ -1,9 +1,12 @@
+import pytest
+
 from actwise.launch.placement import _check_node
 from actwise.lease import lease
 from actwise.storage import Location
 from tests.cluster.node_loss import scenario
 
 
+@pytest.mark.large
 def test_a_submitted_job_survives_the_loss_of_a_node(tmp_path):
     assert scenario(tmp_path)["resumed_at"][-1] > 20
 

@@ -38,7 +38,7 @@ def attempts(monkeypatch):
             yield jobs._attempt(job, folder)
 
     monkeypatch.setattr(jobs.Runner, "_on_ray", one_by_one)
-    monkeypatch.setattr(jobs.Runner, "_connect", lambda runner: None)
+    monkeypatch.setattr(jobs.Runner, "connect", lambda runner: None)
     return folders
 
 

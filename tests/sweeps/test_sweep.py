@@ -3,7 +3,7 @@ import csv
 import json
 import os
 import shutil
-import sys
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,7 @@ from actwise.sweeps.config import SweepConfig
 from actwise.sweeps.sweep import sweep
 from actwise.tracking.mlflow_logger import open_client
 from tests import jobs, shop
+from tests.browser import chromium, overflow
 from tests.sweeps.test_verdicts import outcomes
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -91,7 +92,16 @@ def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(sw
             child = runs[row["mlflow_run_id"]].data
             assert child.params["loss.kl"] == row["loss.kl"] and child.tags["corpus_fingerprint"]
             assert "valid/act_f1/request" in child.metrics
+            assert child.metrics["valid/act_f1"] == float(row["valid/act_f1"])
+            assert "Sample replies" in child.tags["mlflow.note.content"]
+            assert not {"None", "[]"} & set(child.params.values()) and len(child.params) < 35
+            run = client.get_run(row["mlflow_run_id"])
+            assert run.inputs.dataset_inputs[0].dataset.name == "dialogs.jsonl"
+            assert len(run.outputs.model_outputs) == 1
             assert steps[row["mlflow_run_id"]] == [*range(1, 81)]
+    assert parent.data.metrics["valid/act_f1"] == swept["valid/act_f1"]
+    assert parent.data.tags["grid.loss.kl"] == "[0.0, 1.0]" and "loss.kl" not in parent.data.params
+    assert parent.data.tags["winner"] in swept["verdicts"][0]
     assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", swept["mlflow_uri"])
@@ -104,14 +114,8 @@ def test_mlflow_has_one_child_for_each_trial_and_a_model_to_load_and_register(sw
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import sync_playwright
-
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    quiet += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=jobs.program("chromium"), args=quiet)
+    with chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture
@@ -132,6 +136,13 @@ def test_the_report_opens_without_network_or_errors_and_markup_stays_text(swept,
     assert problems == []
     assert page.locator("h1").inner_text() == MARKUP and page.locator("img").count() == 0
     assert swept["verdicts"][0] in page.locator("ul").first.inner_text()
+    assert "Trained on dialogs.jsonl, from " in page.locator("p").inner_text()
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 900})
+        page.reload()
+        assert overflow(page, width) == 0
+        plots = page.locator(".nsewdrag").all()
+        assert min(plot.bounding_box()["width"] for plot in plots) > 180
 
 
 def test_markup_in_a_dialog_or_a_chart_label_stays_text(page):
@@ -144,21 +155,22 @@ def test_markup_in_a_dialog_or_a_chart_label_stays_text(page):
     assert page.locator("img, svg a, td a").count() == 0
 
 
-def test_the_mlflow_ui_shows_the_parent_and_its_trials(swept, page):
+def test_the_printed_url_shows_the_runs_of_a_moved_project_until_hang_up(swept, page, tmp_path):
+    shutil.copytree(swept["folder"] / "runs", tmp_path / "runs")
     port = jobs.free_port()
-    _, experiment = open_client(swept["mlflow_uri"], "actwise")
-    with jobs.server(
-        port, sys.executable, "-m", "actwise", "ui", f"--port={port}", cwd=swept["folder"]
-    ):
+    with jobs.started("-m", "actwise", "ui", f"--port={port}", cwd=tmp_path) as ui:
+        url = ui.stderr.readline().split()[-1]
         page.set_default_timeout(90_000)
-        page.goto(
-            f"http://127.0.0.1:{port}/#/experiments/{experiment}/runs/{swept['mlflow_run_id']}"
-        )
-        page.get_by_text(MARKUP).first.wait_for()
-        for row in table(swept["run"]):
-            page.get_by_text(row["trial"]).first.wait_for(state="attached")
-        if picture := os.environ.get("MLFLOW_SCREENSHOT"):
-            page.screenshot(path=picture)
+        page.goto(url)
+        page.get_by_role("link", name=MARKUP).first.click()
+        page.get_by_text("Sample replies").first.wait_for()
+        page.get_by_text("kl=1.0 ratio=0.5 #0").first.wait_for(state="attached")
+        overflow(page, 1280)
+        ui.send_signal(signal.SIGHUP)
+        ui.wait(60)
+    assert not jobs.listens(port)
+    client, _ = open_client(f"sqlite:///{tmp_path}/runs/mlflow.db", "actwise")
+    assert client.get_run(swept["mlflow_run_id"]).info.artifact_uri.startswith(tmp_path.as_uri())
 
 
 def test_a_sweep_with_other_settings_is_refused(swept, capfd):

@@ -30,6 +30,7 @@ COMMANDS = (
     "evaluate",
     "score",
     "chat",
+    "serve",
     "export",
     "import",
     "ui",

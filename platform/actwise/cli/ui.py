@@ -24,23 +24,17 @@ _HOST = "127.0.0.1"
 
 class Config(Settings):
     run: str | None = None
-    """Open the store that this finished run was logged to."""
+    """Open this run's or sweep's page."""
     port: Annotated[int, Field(gt=0, lt=65536)] = 5000
     """The port to listen on, on loopback."""
 
 
 def run(config: Config, terminal: Terminal) -> dict[str, Any]:
-    from actwise.storage import Location
-    from actwise.tracking.client import tracking_uri
-    from actwise.training.run import SUMMARY
+    from actwise.tracking.browsing import page_of
 
-    uri = tracking_uri()
-    if config.run:
-        uri = (Location.of(config.run) / SUMMARY).read_json()["mlflow_uri"]
+    uri, page = page_of(*_recorded(config.run))
     if uri.startswith("http"):
-        return {"url": redact(uri)}
-    if uri.startswith("sqlite:///") and not Location.of(uri.removeprefix("sqlite:///")).exists():
-        raise UserError(f"There are no runs in {uri}. Start `actwise ui` where you ran the jobs.")
+        return {"url": redact(uri.rstrip("/")) + page}
     if _listens(config.port):
         raise UserError(f"Port {config.port} is in use. Choose another with --port.")
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--workers", "1"]
@@ -49,8 +43,9 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # It would start several more processes.
         "MLFLOW_BACKEND_STORE_URI": uri,
     }
-    url = f"http://{_HOST}:{config.port}"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    url = f"http://{_HOST}:{config.port}{page}"
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     server = subprocess.Popen(
         [*command, "--port", str(config.port)], env=os.environ | environment, start_new_session=True
     )
@@ -58,7 +53,7 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
         while server.poll() is None and not _listens(config.port):
             time.sleep(0.2)
         if server.poll() is None:
-            terminal.say(f"MLflow is at {url}. Press Ctrl-C to stop it.")
+            terminal.say(f"MLflow is at {url}\nPress Ctrl-C to stop it.")
         raise RuntimeError(f"The MLflow server ended with status {server.wait()}.")
     except KeyboardInterrupt:
         os.killpg(server.pid, signal.SIGTERM)
@@ -69,6 +64,21 @@ def run(config: Config, terminal: Terminal) -> dict[str, Any]:
 def show(result: dict[str, Any], terminal: Terminal) -> None:
     if result:
         terminal.print(f"The runs are on the MLflow server at {result['url']}")
+
+
+def _recorded(run: str | None) -> tuple[str | None, str | None]:
+    """The store that a run was logged to, if it has finished, and its identity there."""
+    from actwise.storage import Location
+    from actwise.sweeps.folder import RECORD as SWEEP_RECORD
+    from actwise.training.run import RECORD, SUMMARY
+
+    if run is None:
+        return None, None
+    summary, *records = (Location.of(run) / name for name in (SUMMARY, RECORD, SWEEP_RECORD))
+    if not (record := next((file for file in records if file.exists()), None)):
+        raise UserError(f"--run {run} holds no run or sweep.")
+    uri = summary.read_json().get("mlflow_uri") if summary.exists() else None
+    return uri, record.read_json()["identity"]
 
 
 def _listens(port: int) -> bool:

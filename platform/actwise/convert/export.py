@@ -27,7 +27,7 @@ _SPECIAL |= dict.fromkeys(["bos", "eos"], "<|endoftext|>")
 _EXPORT_FOLDER = FolderKind(
     "an unfinished export",
     None,
-    r"(model[-\dof]*|actwise)\.safetensors(\.index\.json)?|README\.md"
+    r"model[-\dof]*\.safetensors(\.index\.json)?|actwise\.(safe)?tensors|README\.md"
     r"|(actwise|(generation_)?config|tokenizer(_config)?)\.json"
     r"|(batches|convert|corpus|generation|inference|model|recipes|shards|tagging|tasks)_\w+\.py"
     r"|(errors|fields)\.py",
@@ -76,7 +76,8 @@ def _write_native(
     shared = {f"stack.{name}" for name in names_in_transformers(recipe.stack)}
     others = {name: tensor for name, tensor in recipe.state_dict().items() if name not in shared}
     write_tensors(to_transformers(recipe.stack), folder / WEIGHTS)
-    write_tensors(others, folder / "actwise.safetensors")
+    # vLLM loads every *.safetensors of a folder, and fails on a weight that it does not know.
+    write_tensors(others, folder / "actwise.tensors")
     (folder / "actwise.json").write(spec.to_json())
     (folder / "tokenizer_config.json").write_json(_tokenizer_config(recipe))
     is_bert = spec.config.is_encoder
@@ -115,6 +116,7 @@ def transformers_config(spec: ModelSpec) -> dict[str, Any]:
         "n_head": config.num_heads,
         "n_inner": config.intermediate_size,
         "n_positions": config.max_positions,
+        "n_ctx": config.max_positions,  # llama.cpp reads this name.
         "layer_norm_epsilon": config.norm_eps,
         "bos_token_id": spec.bos,
         "eos_token_id": spec.eos,

@@ -31,6 +31,12 @@ class _WithDialog:
         model.find = functools.partial(cached_file, source, **where)
         return loaded
 
+    def save_pretrained(self: Any, folder: Any, *arguments: Any, **options: Any) -> None:
+        """Transformers copies this code by itself, but knows nothing of the other files."""
+        super().save_pretrained(folder, *arguments, **options)  # type: ignore[misc]
+        for name in ("actwise.json", "actwise.tensors", "tokenizer.json", "tokenizer_config.json"):
+            Path(folder, name).write_bytes(Path(self.find(name)).read_bytes())
+
     @functools.cached_property
     def dialog(self: Any) -> DialogModel:
         fields = json.loads(Path(self.find("actwise.json")).read_bytes())
@@ -39,7 +45,7 @@ class _WithDialog:
         tokenizer.encode_special_tokens = True
         recipe = Trained(ModelSpec.of(fields), None, tokenizer)
         shared = from_transformers(recipe.stack, self.state_dict(), first_token=0)
-        others = safetensors.torch.load_file(self.find("actwise.safetensors"))
+        others = safetensors.torch.load_file(self.find("actwise.tensors"))
         recipe.load_state_dict({f"stack.{name}": t for name, t in shared.items()} | others)
         return dialog_model(recipe.to(self.device))
 

@@ -87,14 +87,16 @@ def sample_replies(model: Recipe, split: Split, count: int = 3) -> list[dict[str
     picks = list(split.everything.scattered(0, min(count, split.everything.size)))
     examples = split.read(picks, draw=None)
     samples = []
-    for example, answer in zip(examples, dialog_model(model).answers(examples)):
-        prompt, true = (model.text(example.turns[example.replies[0] + n].tokens) for n in (-1, 0))
+    speaker = dialog_model(model)
+    contexts = list(map(speaker.context_of, examples))
+    for example, context, answer in zip(examples, contexts, speaker.answers(examples, contexts)):
+        true = model.text(example.turns[example.replies[0]].tokens)
         samples.append(
             {
-                "prompt": prompt,
+                "prompt": context[-1],
                 "reply": answer["content"],
                 "acts": answer["acts"],
-                "true_reply": true,
+                "true_reply": speaker.spelt(true, context),
             }
         )
     return samples

@@ -11,6 +11,7 @@ METRICS = {
     "success_f1": "SuccF1 {:.1f}",
     "bleu": "BLEU {:.2f}",
     "joint_goal_accuracy": "joint goal accuracy {:.1f}",
+    "copied_values": "values copied exactly {:.1f}",
     "token_nll": "token NLL {:.3f}",
     "act_f1": "act F1 {:.3f}",
     "tag_f1": "tag F1 {:.3f}",

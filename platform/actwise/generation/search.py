@@ -46,6 +46,8 @@ class Search:
     end: int
     suppressed_tokens: Sequence[int] = ()
     grammar: Grammar | None = None
+    on_token: Callable[[int, list[int]], None] | None = None
+    """Hears a prompt's number and its tokens as they grow. Beams tell it nothing."""
 
     def __post_init__(self) -> None:
         outputs = self.stack.output_tokens
@@ -131,6 +133,8 @@ class Search:
             elif hypothesis:
                 hypothesis.tokens.append(token)
                 grown.append((row, hypothesis))
+                if self.on_token:
+                    self.on_token(hypothesis.prompt, hypothesis.tokens)
         return grown
 
     def _grow_beams(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from actwise.batches.layouts import Example, Views
 from actwise.corpus.provenance import add_acts, likely_acts
+from actwise.corpus.text.orthography import Orthography
 from actwise.corpus.text.roles import SYSTEM_NAMES, Role, plain_name, usual_role
 from actwise.corpus.text.tools import as_speech, definitions, split_calls
 from actwise.errors import UserError
@@ -20,6 +21,7 @@ from actwise.tagging.scores import act_scores
 from actwise.tagging.utterances import Utterances
 
 ChatMessage = dict[str, Any]
+Texts = Sequence[str]
 ChatMessages = Sequence[Mapping[str, Any]]
 DialogInput = str | Sequence[str] | ChatMessages | Mapping[str, Any]
 """Chat messages; texts that take turns and end with the user's; or a record with `messages`, and
@@ -32,6 +34,9 @@ _ROLES = {Role.USUAL_ASSISTANT: "assistant", Role.USUAL_USER: "user"}
 class DialogModel:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe.eval()
+        self._orthography = Orthography(**recipe.spec.options.get("orthography", {}))
+        normalizer = recipe.tokenizer and recipe.tokenizer.normalizer
+        self._has_case = not normalizer or normalizer.normalize_str("A").endswith("A")
 
     def reply(self, dialog: DialogInput, **decoding: Any) -> ChatMessage:
         """The assistant's next message, ready to be appended. See `Decoding` for the keywords."""
@@ -40,7 +45,8 @@ class DialogModel:
     @torch.no_grad()
     def replies(self, dialogs: Sequence[DialogInput], **decoding: Any) -> list[ChatMessage]:
         """Much faster than one at a time."""
-        return self.answers(self._examples(dialogs), **decoding)
+        contexts = [[m["content"] for m in map(_checked, as_messages(d))] for d in dialogs]
+        return self.answers(self._examples(dialogs), contexts, **decoding)
 
     @torch.no_grad()
     def acts(self, dialog: DialogInput) -> dict[str, float]:
@@ -88,16 +94,29 @@ class DialogModel:
         for message, scores in zip(messages, act_scores(probabilities, self.recipe.spec.acts)):
             add_acts(message, likely_acts(scores), scores)
 
-    def answers(self, examples: Sequence[Example], **decoding: Any) -> list[ChatMessage]:
+    def answers(
+        self, examples: Sequence[Example], contexts: Sequence[Texts], **decoding: Any
+    ) -> list[ChatMessage]:
+        """`contexts` has each example's turns as they were written."""
         recipe = self.recipe
         written = recipe.respond(examples, recipe.decoding.changed(**decoding))
         return [
             {
-                **self.as_message(recipe.text(tokens)),
+                **self.as_message(self.spelt(recipe.text(tokens), context)),
                 "acts": [act for act, probability in probabilities.items() if probability > 0.5],
             }
-            for tokens, probabilities in zip(written, self._acts(examples))
+            for tokens, context, probabilities in zip(written, contexts, self._acts(examples))
         ]
+
+    def spelt(self, reply: str, context: Texts) -> str:
+        """A chat model's reply stays as it is, so that it answers alike in any runtime."""
+        if self.recipe.spec.chat_template:
+            return reply
+        return self._orthography.restore(reply, context, self._has_case)
+
+    def context_of(self, example: Example) -> Texts:
+        """For a stored example, whose text is gone."""
+        return [self.recipe.text(turn.tokens) for turn in example.turns[: example.replies[-1]]]
 
     def as_message(self, text: str) -> ChatMessage:
         content, calls = split_calls(text) if self.recipe.spec.chat_template else (text, [])

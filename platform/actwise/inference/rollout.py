@@ -60,7 +60,7 @@ def infer(
         replies = [codec.encode(Exchange("", true.reply), "").reply for true in exchanges]
         for example, reply in zip(examples, replies):
             _finish(example, [codec.end_acts, *reply])
-        latents = model.propose(examples, Decoding(), with_acts)
+        latents = model.propose(examples, Decoding(), with_acts, grounds=True)
         for number, true, example, latent, reply in zip(
             numbers, exchanges, examples, latents, replies
         ):

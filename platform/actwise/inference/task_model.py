@@ -1,6 +1,7 @@
 """A task model in use: its messages also carry the state and what the look-up found."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from actwise.batches.layouts import Example
 from actwise.corpus.provenance import MODEL_LABELED, STATE_MARK, add_acts, is_mark
-from actwise.corpus.text.spelling import tidy
+from actwise.corpus.text.orthography import as_written, literals_in
+from actwise.corpus.text.spelling import PLACEHOLDER, tidy
 from actwise.errors import UserError
 from actwise.inference.dialog_model import (
     ChatMessage,
     DialogInput,
     DialogModel,
+    Texts,
     content_key,
     spoken,
 )
@@ -34,32 +37,51 @@ def dialog_model(recipe: Recipe) -> DialogModel:
 class TaskModel(DialogModel):
     recipe: Supervised
 
+    def __init__(self, recipe: Supervised) -> None:
+        super().__init__(recipe)
+        self._has_case = False  # A task's text is lower-cased, whatever its tokenizer.
+
     def use_entities(self, entities: dict[str, list[Entity]]) -> None:
         """Answer from these rows of each domain, in place of those that it was trained with."""
         self.recipe.use_entities(entities)
 
-    def answers(self, examples: Sequence[Example], **decoding: Any) -> list[ChatMessage]:
-        recipe, domain = self.recipe, self.recipe.codec.domain
-        written = recipe.respond(examples, recipe.decoding.changed(**decoding))
-        messages = []
-        for example, tokens in zip(examples, written):
-            answer = read_answer(recipe, "", tokens)
-            state = answer.state or {}
-            active = recipe.active(example.turns[: example.replies[-1]], state)
-            found = domain.matches(active, state)
-            messages.append(
-                {
-                    "role": "assistant",
-                    "content": domain.fill(answer.reply, active, state),
-                    "acts": list(dict.fromkeys(act.name for act in answer.acts)),
-                    "state": state,
-                    "matches": None if found is None else len(found),
-                    "entities": (found or [])[:_SHOWN_ENTITIES],
-                    "template": answer.reply,
-                    "plan": [list(act) for act in answer.acts],
-                }
-            )
+    def answers(
+        self, examples: Sequence[Example], contexts: Sequence[Texts], **decoding: Any
+    ) -> list[ChatMessage]:
+        recipe, settings = self.recipe, self.recipe.decoding.changed(**decoding)
+        written = recipe.respond(examples, settings)
+        messages = list(map(self._message, examples, contexts, written))
+        # A reply whose every sentence had a placeholder without a value is written anew.
+        if empty := [at for at, m in enumerate(messages) if m["template"] and not m["content"]]:
+            again = recipe.respond([examples[at] for at in empty], settings, placeholders=False)
+            for at, tokens in zip(empty, again):
+                messages[at] = self._message(examples[at], contexts[at], tokens)
         return messages
+
+    def _message(self, example: Example, context: Texts, tokens: list[int]) -> ChatMessage:
+        recipe, domain = self.recipe, self.recipe.codec.domain
+        answer = read_answer(recipe, "", tokens)
+        active = recipe.active(example.turns[: example.replies[-1]], answer.state or {})
+        state = {
+            name: {
+                slot: as_written(value, context) if literals_in(value) else value
+                for slot, value in slots.items()
+            }
+            for name, slots in (answer.state or {}).items()
+        }
+        found = domain.found(active, state)
+        filled = domain.fill(self.spelt(answer.reply, context), active, state)
+        sentences = re.split(r"(?<=[.!?])\s+", filled)
+        return {
+            "role": "assistant",
+            "content": " ".join(s for s in sentences if not PLACEHOLDER.search(s)),
+            "acts": list(dict.fromkeys(act.name for act in answer.acts)),
+            "state": state,
+            "matches": None if found is None else len(found),
+            "entities": (found or [])[:_SHOWN_ENTITIES],
+            "template": answer.reply,
+            "plan": [list(act) for act in answer.acts],
+        }
 
     def _add_labels(self, dialogs: list[list[ChatMessage]]) -> None:
         """Each reply gains its state and acts, unless a person has given the dialog states."""
@@ -113,7 +135,11 @@ class TaskModel(DialogModel):
         exchanges = [Exchange(tidy(message["content"])) for message in messages[::2]]
         for exchange, answer in zip(exchanges, messages[1::2]):
             if "template" in answer:
-                exchange.reply, exchange.state = answer["template"], answer["state"]
+                exchange.reply = answer["template"]
+                exchange.state = {
+                    name: {slot: tidy(value) for slot, value in slots.items()}
+                    for name, slots in answer["state"].items()
+                }
                 exchange.acts = [Act(*act) for act in answer["plan"]]
             else:
                 exchange.reply = self.recipe.codec.domain.delexicalize(answer["content"])

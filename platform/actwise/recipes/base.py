@@ -61,6 +61,8 @@ class Recipe(nn.Module, Generic[TargetsT]):
     """Whether a step starts with `explore`."""
     grounding: ClassVar[tuple[str, ...]] = ()
     """Which of a turn's `persona` and `knowledge` it reads."""
+    on_token: Callable[[int, list[int]], None] | None = None
+    """While set, searches tell it each example's tokens as they grow."""
     collating_for: torch.device | None = None
     """In a collator's copy without weights: the model's device."""
 
@@ -230,7 +232,9 @@ class Recipe(nn.Module, Generic[TargetsT]):
 
     def search(self, decoding: Decoding, **changes: Any) -> Search:
         decoding = decoding.changed(max_tokens=decoding.max_tokens or self.spec.limits.utterance)
-        search = Search(self.stack, decoding, self.layout.eos, self.suppressed_tokens)
+        search = Search(
+            self.stack, decoding, self.layout.eos, self.suppressed_tokens, on_token=self.on_token
+        )
         return dataclasses.replace(search, **changes)
 
     def generate(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from actwise.corpus.io.files import File
 from actwise.corpus.io.sources import list_files
 from actwise.corpus.log import ReadLog
 from actwise.corpus.recognition import Input, check_format, find_inputs
+from actwise.corpus.text.orthography import Dialog, Orthography
 from actwise.errors import UserError
 from actwise.lease import check_owner
 from actwise.outputs import CLAIM
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     import ray.data
 
 Source: TypeAlias = "str | os.PathLike[str] | ray.data.Dataset"
+_SAMPLED_DIALOGS = 1500
 _UNPACKED = "unpacked"
 _LISTED = 100
 
@@ -136,6 +139,8 @@ class _Ingest:
     log: ReadLog = field(init=False)
     runner: Runner = field(init=False)
     passed_over: list[str] = field(default_factory=list)
+    samples: dict[Location, list[Dialog]] = field(default_factory=dict)
+    """The text of some parts' first dialogs."""
 
     def make_shards(
         self,
@@ -206,6 +211,15 @@ class _Ingest:
         folder.remove_shards(self.out, keep_new=(self.runner.work / "Writing").exists())
         sizes = dict(zip(parts, map(len, indexes)))
         shards, totals = self._write(parts, sizes, splits, reasons)
+        is_learnt = (reasons == 0) & (splits == SPLITS.index("train"))
+        starts = itertools.accumulate(sizes.values(), initial=0)
+        orthography = Orthography.learn(
+            dialog
+            for part, start in zip(sizes, starts)
+            for at, dialog in enumerate(self.samples.get(part, []), start)
+            if is_learnt[at]
+        )
+        totals["orthography"] = vars(orthography)
         return shards, totals | self._account(inputs, reasons)
 
     def _recognise(self, files: list[File], options: IngestOptions, name: str) -> list[Input]:
@@ -234,13 +248,13 @@ class _Ingest:
     ) -> dict[Location, list[Label]]:
         """The parts, each with the act names that its turns' numbers stand for."""
         runner, what = self.runner, " what to exclude" if is_excluded else ""
-        jobs = [
-            Tokenise(partitions, options, runner.work / TOKENIZER)
-            for partitions in planning.plan(inputs, options, runner, f"Cutting{what}", log)
-        ]
+        plan = planning.plan(inputs, options, runner, f"Cutting{what}", log)
+        sampled = 0 if is_excluded else -(-_SAMPLED_DIALOGS // max(1, len(plan)))
+        jobs = [Tokenise(some, options, runner.work / TOKENIZER, sampled) for some in plan]
         parts, stage = {}, f"Tokenising{what}"
         for number, result in enumerate(runner.run(stage, jobs)):
             log.merge_json(result["log"])
+            self.samples[runner.folder(stage, number) / "0.arrow"] = result.get("sample", [])
             for name, labels in result["parts"].items():
                 parts[runner.folder(stage, number) / name] = [Label(*label) for label in labels]
         return parts

@@ -51,7 +51,11 @@ class TrialCallback(tune.Callback):
         )
         params = {**mlflow_run.params, **ours.point}
         mlflow_run = dataclasses.replace(
-            mlflow_run, uri=self._parent.uri, params=params, parent=self._parent
+            mlflow_run,
+            name=ours.short_name,
+            uri=self._parent.uri,
+            params=params,
+            parent=self._parent,
         )
         logger = None if (run / SUMMARY).exists() else MlflowLogger(mlflow_run, run, self._say_once)
         self._running[trial.trial_id] = ours, mlflow_run, logger, time.monotonic()

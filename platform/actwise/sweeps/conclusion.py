@@ -15,8 +15,9 @@ from actwise.sweeps.analysis.report import report_html, trials_csv
 from actwise.sweeps.analysis.results import Outcome, rank
 from actwise.sweeps.folder import BEST, REPORT, TABLE, TRIALS
 from actwise.sweeps.space import Space
-from actwise.tracking.mlflow_logger import MlflowLogger, MlflowRun
+from actwise.tracking.mlflow_logger import MlflowLogger, MlflowRun, Results
 from actwise.training.run import FORMAT_VERSION, SUMMARY, as_yaml
+from actwise.training.tracker import description, loggable, name_of, scores_of
 from actwise.training.watcher import Watcher
 
 _GATE_EXAMPLES = 512
@@ -46,9 +47,24 @@ def conclude_sweep(
     (folder / BEST).write(settings if is_winner else _NO_WINNER + settings)
     shards = [Location.of(name) for name in top.config.data]
     gates = _gates(model, shards) if "gate" in top.config.recipe_settings.options() else {}
-    (folder / REPORT).write(report_html(folder.name, outcomes, metric, gates).encode())
+    about = f"{' and '.join(parent.datasets)}, from {top.config.model or top.config.backbone}"
+    (folder / REPORT).write(
+        report_html(folder.name, outcomes, metric, gates, redact(about)).encode()
+    )
 
-    is_logged = logger.close("FINISHED", artifacts=(REPORT, TABLE, BEST), model=model)
+    findings, best = (
+        [*verdicts(ranked, metric), *answers(ranked, metric)],
+        ranked[0].best_run(metric),
+    )
+    results = Results(
+        (REPORT, TABLE, BEST),
+        description(findings, best.summary, model.parent),
+        scores_of(best.summary) | {f"valid/{metric}": ranked[0].mean(metric)},
+        {"winner": ranked[0].label() if is_winner else "none"},
+        loggable(model),
+        model_step=len(outcomes),  # A sweep that has grown may have another winner.
+    )
+    is_logged = logger.close("FINISHED", results)
     if not is_logged:
         watcher.say(f"MLflow lacks part of this sweep. {logger.remedy}")
     statuses = [outcome.status for outcome in outcomes]
@@ -56,13 +72,13 @@ def conclude_sweep(
         "run": str(folder),
         "best": top.point if is_winner else None,
         f"valid/{metric}": ranked[0].mean(metric),
-        "verdicts": [*verdicts(ranked, metric), *answers(ranked, metric)],
+        "verdicts": findings,
         "trials": {name: statuses.count(name) for name in ("finished", "stopped", "failed")},
         "model": str(model),
         "command": "finetune" if space.config.task else "pretrain",
         "mlflow_uri": redact(parent.uri),
         "mlflow_run_id": logger.run_id,
-        "mlflow_model": f"runs:/{logger.run_id}/model" if is_logged else None,
+        "mlflow_model": f"runs:/{logger.run_id}/model" if is_logged and results.model else None,
     }
     (folder / SUMMARY).write_record(FORMAT_VERSION, summary)
     return summary
@@ -100,11 +116,10 @@ def _gates(model_folder: Location, shards: Sequence[Location]) -> dict[str, list
 
     model, gates = load_model(model_folder), {}
     for number, folder in enumerate(shards, start=1):
-        report = Manifest.read(folder).report
-        if report["splits"]["valid"]["dialogs"]:
-            names = " + ".join(
-                source.rstrip("/").rpartition("/")[2] for source in report["sources"]
-            )
+        manifest = Manifest.read(folder)
+        if manifest.report["splits"]["valid"]["dialogs"]:
             valid = Split(Shards([folder]), "valid")
-            gates[f"{number}. {names[:40]}"] = held_out_gates(model, valid, _GATE_EXAMPLES)
+            gates[f"{number}. {name_of(manifest)[:40]}"] = held_out_gates(
+                model, valid, _GATE_EXAMPLES
+            )
     return gates

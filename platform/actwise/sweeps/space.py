@@ -60,6 +60,12 @@ class Trial:
         digest = checksum(json.dumps(values, sort_keys=True).encode())[:6]
         return re.sub(r"[^\w.,=-]", "_", words)[:100] + f"-{digest}"
 
+    @property
+    def short_name(self) -> str:
+        """For MLflow's narrow column: each setting by its last word."""
+        words = [f"{re.split('[._]', key)[-1]}={short(value)}" for key, value in self.point.items()]
+        return " ".join([*words, f"#{self.config.seed}"])
+
 
 class Space:
     def __init__(self, config: SweepConfig) -> None:

@@ -59,6 +59,9 @@ def sweep(config: SweepConfig, watcher: Watcher | None = None) -> dict[str, Any]
         total = space.count() * config.seeds
         watcher.say(f"{total} trials, {concurrency(config, widest)} at a time, in {folder}")
         parent = mlflow_run_for(folder, record_sweep(folder, space), config.run(), shards)
+        stated = {name: value for name, value in config.changed().items() if name in parent.params}
+        grid = {f"grid.{key}": values for key, values in space.axes.items()}
+        parent = dataclasses.replace(parent, params=stated, tags={**parent.tags, **grid})
         logger = MlflowLogger(parent, folder, watcher.say)
         callback = TrialCallback(folder, parent, make_trial, total, watcher)
         try:

@@ -32,6 +32,8 @@ class Domain:
     """The tokens that the task adds to the vocabulary."""
     books: bool = False
     """Whether a booking's result is an input."""
+    echoes_state: bool = False
+    """Whether replies have placeholders for the state's values too, and not only the entities'."""
 
     def matches(self, domain: str, state: State) -> list[Entity] | None:
         """None if there is nothing to look up. Only slots that are columns count."""
@@ -49,6 +51,15 @@ class Domain:
             sign = 1 if slot in self.from_times else -1
             found = [e for e in found if sign * (minutes(e[slot]) - minutes(time)) >= 0]
         return found
+
+    def constrains(self, domain: str, state: State) -> bool:
+        """False if all that the user asked for lies in slots that are no columns."""
+        wanted = state.get(domain, {})
+        return not wanted or bool(wanted.keys() & self._index.get(domain, {}).keys())
+
+    def found(self, domain: str, state: State) -> list[Entity] | None:
+        """The matches that a reply may speak of."""
+        return self.matches(domain, state) if self.constrains(domain, state) else None
 
     def bucket(self, domain: str, state: State) -> int | None:
         found = self.matches(domain, state)
@@ -70,8 +81,9 @@ class Domain:
 
     def fill(self, reply: str, domain: str, state: State) -> str:
         """Put values in a reply's placeholders. One that nothing gives a value for stays."""
-        found = self.matches(domain, state)
-        wanted = {slot: v for slot, v in state.get(domain, {}).items() if v != DONT_CARE}
+        found = self.found(domain, state)
+        slots = [*state.values(), state.get(domain, {})]  # The active domain's take precedence.
+        wanted = {slot: v for some in slots for slot, v in some.items() if v != DONT_CARE}
         uses: Counter[str] = Counter()
 
         def value(placeholder: re.Match[str]) -> str:

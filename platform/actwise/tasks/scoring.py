@@ -10,6 +10,7 @@ from actwise.errors import UserError
 from actwise.tasks.base import Rollout, replies_of, task_of
 from actwise.tasks.dialogs import Exchange, TaskDialog, active_domains
 from actwise.tasks.domain import Domain
+from actwise.tasks.grounding import was_said
 from actwise.tasks.options import TaskOptions
 
 Predictions = Mapping[str, Sequence[Exchange]]
@@ -35,6 +36,7 @@ def metrics(
     lengths = [len(words(reply)) for reply in replies_of(rollouts)[0]]
     return task.metrics(domain, rollouts, options.scorer) | {
         "joint_goal_accuracy": None if options.gold.state else 100 * statistics.mean(is_right),
+        "copied_values": None if options.gold.state else _copied_values(rollouts),
         "reply_length": statistics.mean(lengths),
     }
 
@@ -54,6 +56,19 @@ def report(
         "extra_turns": {name: -gap for name, gap in gaps.items() if gap < 0},
         "unknown_dialogs": sorted(predictions.keys() - gaps.keys()),
     }
+
+
+def _copied_values(rollouts: Sequence[Rollout]) -> float | None:
+    """Of the true values that a user has just said, the percentage that the state has exactly."""
+    are_copied = [
+        (turn.state or {}).get(name, {}).get(slot) == value
+        for dialog, answers, _ in rollouts
+        for turn, true in zip(answers, dialog.exchanges)
+        for name, slots in (true.state or {}).items()
+        for slot, value in slots.items()
+        if was_said(value, true.user)
+    ]
+    return 100 * statistics.mean(are_copied) if are_copied else None
 
 
 def _completed(

@@ -1,5 +1,6 @@
 """A task's dialogs as shards, so that the trainer reads them as it reads any others."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer
 
 from actwise.corpus.acts import Taxonomy
+from actwise.corpus.text.orthography import Orthography
 from actwise.shards import format
 from actwise.shards.format import SPLITS, Manifest, ShardFile
 from actwise.shards.tokenizer import fingerprint, parse_tokenizer
@@ -16,6 +18,7 @@ from actwise.tasks.corpus import TaskCorpus, text_key
 from actwise.tasks.dialogs import TaskDialog, active_domains
 from actwise.tasks.spans import Codec, markers
 
+_SAMPLED_DIALOGS = 3000
 HAS_STATE = "(state)"
 """An act after the taxonomy's, which marks every turn whose state is labelled."""
 
@@ -42,6 +45,14 @@ def write(
     (out / format.MANIFEST).remove()
     dialogs = pa.RecordBatch.from_pylist(rows, format.schema(tokenizer.get_vocab_size()))
     files, acts = [ShardFile.write(dialogs, out / "task.arrow")], [*taxonomy.acts, HAS_STATE]
+    said = (
+        [turn for exchange in dialog.exchanges for turn in zip((False, True), exchange.said)]
+        for dialog in corpus.dialogs
+        if dialog.split == "train"
+    )
+    report = report | {
+        "orthography": vars(Orthography.learn(itertools.islice(said, _SAMPLED_DIALOGS)))
+    }
     manifest = Manifest(f"{domain.task} task", fingerprint(tokenizer), acts, files, report)
     (out / format.TOKENIZER).write(tokenizer.to_str().encode())
     corpus.store(out)

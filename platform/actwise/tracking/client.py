@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sqlite3
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +17,13 @@ from actwise.storage import runs_folder
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_ARTIFACTS = "mlflow-artifacts"
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+)
 _NAME_VARIABLE, _ID_VARIABLE = "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"
 _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -58,7 +67,23 @@ def open_client(uri: str, experiment: str | None) -> tuple[MlflowClient, str]:
     store = Path(uri.removeprefix("sqlite:///")).resolve()
     store.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{store}.lock"):  # Two jobs must not both create the tables.
-        return connect((store.parent / "mlflow-artifacts").as_uri())
+        if store.exists():
+            follow_move(store)
+        return connect((store.parent / _ARTIFACTS).as_uri())
+
+
+def follow_move(store: Path) -> None:
+    """MLflow records artifacts by absolute path. These lie beside the store, wherever it is now."""
+    here = (store.parent / _ARTIFACTS).as_uri()
+    with contextlib.closing(sqlite3.connect(store, timeout=60)) as database, database:
+        tables = {name for (name,) in database.execute("select name from sqlite_master")}
+        if "experiments" not in tables:
+            return
+        for (old,) in database.execute("select artifact_location from experiments").fetchall():
+            if old != here and old.startswith("file:") and old.endswith(f"/{_ARTIFACTS}"):
+                for table, column in (pair for pair in _PATH_COLUMNS if pair[0] in tables):
+                    change = f"update {table} set {column} = replace({column}, ?, ?)"
+                    database.execute(change, (old, here))
 
 
 def is_refusal(error: Exception) -> bool:

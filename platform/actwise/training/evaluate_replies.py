@@ -1,6 +1,7 @@
 """Has a model write replies to held-out dialogs, and scores them."""
 
 import json
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Split
+from actwise.corpus.text.orthography import literals_in
 from actwise.evaluation import reply_metrics
+from actwise.inference.task_model import dialog_model
 from actwise.launch.inference import Where, map_over_workers
 from actwise.outputs import output_file
 from actwise.recipes.base import Recipe, in_batches, with_reply
@@ -28,12 +31,12 @@ def evaluate_replies(
         return {}
 
     def work(model: Recipe, rank: int, ranks: int) -> list[dict[str, Any]]:
-        mine = examples[rank::ranks]
+        mine, speller = examples[rank::ranks], dialog_model(model)
         written = model.respond(mine, model.decoding.changed(**config.decode.given()))
         return [
             {
                 "prompt": model.text(example.turns[at - 1].tokens),
-                "reply": model.text(tokens),
+                "reply": speller.spelt(model.text(tokens), speller.context_of(example)),
                 "true_reply": model.text(example.turns[at].tokens),
                 "persona": [model.text(fact) for fact in example.turns[at].persona],
                 "ranked_first": first,
@@ -49,6 +52,13 @@ def evaluate_replies(
         [row[name] for row in rows] for name in ("reply", "true_reply", "persona", "ranked_first")
     )
     metrics = reply_metrics.metrics(written, true) | {"replies": len(rows)}
+    are_copied = [
+        literal.lower() in row["reply"].lower()
+        for row in rows
+        for literal in literals_in(row["true_reply"])
+        if literal in literals_in(row["prompt"])
+    ]
+    metrics |= {"copied_values": 100 * statistics.mean(are_copied)} if are_copied else {}
     if len(rows) >= _CANDIDATES:
         metrics[f"recall_1_of_{_CANDIDATES}"] = sum(firsts) / len(rows)
     if config.judge:

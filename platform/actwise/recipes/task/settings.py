@@ -1,12 +1,12 @@
 """The losses, flags and defaults of fine-tuning."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from actwise.batches.layouts import Limits
-from actwise.corpus.text.spelling import DONT_CARE, UNSPOKEN_VALUES, tidy
+from actwise.batches.layouts import Example, Limits
+from actwise.corpus.text.spelling import DONT_CARE, UNSPOKEN_VALUES, State, tidy
 from actwise.errors import UserError
 from actwise.fields import setting
 from actwise.model.spec import BackboneConfig, ModelSpec
@@ -17,6 +17,7 @@ from actwise.recipes.settings import (
     Stage,
     TrainingData,
 )
+from actwise.tasks.grounding import Cues
 from actwise.tasks.spans import Codec
 
 _LEAST_LABELED_SHARE = 0.4
@@ -49,6 +50,7 @@ class SupervisedSettings(RecipeSettings):
     domain: dict[str, Any] = field(default_factory=dict)
     pools: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """domain → slot → the values that may take one another's place"""
+    cues: dict[str, Any] = field(default_factory=dict)
     has_acts: bool = False
     longest_state: int = 0
     longest_acts: int = 0
@@ -89,6 +91,7 @@ class SupervisedSettings(RecipeSettings):
                 name: {slot: sorted(pool - UNSPOKEN_VALUES) for slot, pool in slots.items()}
                 for name, slots in values.items()
             },
+            cues=vars(Cues.learn(_changes(examples, codec))),
             has_acts=any(len(turn.acts) > 1 for turn in turns),  # One marks that it has a state.
             longest_state=max((len(spans.state) for spans in labeled), default=0),
             longest_acts=max((len(spans.acts) for spans in labeled), default=0),
@@ -96,6 +99,17 @@ class SupervisedSettings(RecipeSettings):
         other = min(set(range(spec.config.vocab_size)) - tokens, default=None)
         outputs = None if self.vocabulary == "full" or other is None else [other, *sorted(tokens)]
         return dataclasses.replace(spec, acts=spec.acts[:-1], outputs=outputs)
+
+
+def _changes(examples: Sequence[Example], codec: Codec) -> Iterator[tuple[str, State, State]]:
+    """Each labelled turn's words, with the states before and after it."""
+    for example in examples:
+        before: State = {}
+        for user, reply in zip(example.turns[::2], example.turns[1::2]):
+            if reply.acts:
+                after = codec.read_state(tuple(codec.split(reply.tokens.tolist()).state))
+                yield codec.read_reply(user.tokens.tolist()), before, after
+                before = after
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from actwise.recipes.task.settings import SupervisedSettings
 from actwise.shards.turn import Ints, Turn
 from actwise.tasks.dialogs import active_domains
 from actwise.tasks.domain import Domain, Entity
+from actwise.tasks.grounding import Cues
 from actwise.tasks.spans import Codec, Spans, Tokens
 
 _STATE_TOKENS, _ACT_TOKENS = 96, 32
@@ -79,6 +80,7 @@ class Supervised(Recipe[TaskTargets]):
         self.layout, self.act_head = self.layout.for_tasks(), act_head(spec)
         assert tokenizer
         self.codec = Codec(Domain(**self.settings.domain), tokenizer)
+        self.cues = Cues(**self.settings.cues)
         self.is_markov = self.settings.context == "markov"
         self.most_state_tokens = max(_STATE_TOKENS, self.settings.longest_state)
         self.most_act_tokens = max(_ACT_TOKENS, self.settings.longest_acts)
@@ -163,19 +165,51 @@ class Supervised(Recipe[TaskTargets]):
 
     @torch.no_grad()
     def respond(
-        self, examples: Sequence[Example], decoding: Decoding, given: Sequence[GoldInputs] = ()
+        self,
+        examples: Sequence[Example],
+        decoding: Decoding,
+        given: Sequence[GoldInputs] = (),
+        placeholders: bool = True,
     ) -> list[Tokens]:
-        search = self.search(decoding, grammar=self.grammar(examples, given))
+        """Unless the state is given, its values are grounded in the user's words."""
+        grounds = all(inputs.state is None for inputs in given)
+        banned = [t for name, t in self.codec.ids.items() if name[0] == "[" and not placeholders]
+        search = self.search(
+            decoding,
+            grammar=self.grammar(examples, given, grounds),
+            suppressed_tokens=[*self.suppressed_tokens, *banned],
+        )
         found = self.generate(self.prompts(examples), search, random_keys(examples))
-        return [best for best, *_ in found]
+        return [
+            self.grounded(e, best) if grounds else best for e, (best, *_) in zip(examples, found)
+        ]
+
+    def grounded(self, example: Example, tokens: Tokens) -> Tokens:
+        """The tokens, which start with a state, with its values as `Cues.grounded` has them."""
+        codec, (*earlier, user) = self.codec, example.turns[: example.replies[-1]]
+        written = codec.split(tokens).state
+        state = codec.read_state(tuple(written))
+        before = codec.read_state(tuple(self.spans(earlier[-1]).state)) if earlier else {}
+        if state == before or not self.cues.around:
+            return tokens
+        texts = (self.text(turn.tokens) for turn in earlier)
+        found = self.cues.grounded(state, before, self.text(user.tokens), texts)
+        return tokens if found == state else [*codec.write_state(found), *tokens[len(written) :]]
 
     def propose(
-        self, examples: Sequence[Example], decoding: Decoding, with_acts: bool = True
+        self,
+        examples: Sequence[Example],
+        decoding: Decoding,
+        with_acts: bool = True,
+        grounds: bool = False,
     ) -> list[Tokens]:
         """What stands before each example's last reply: the state, the look-up and the acts."""
         search = self.proposer(examples, decoding, with_acts)
+        search.grammar = self.grammar(examples, grounds=grounds)
         found = self.generate(self.proposal_prompts(examples), search, random_keys(examples))
-        return [best for best, *_ in found]
+        return [
+            self.grounded(e, best) if grounds else best for e, (best, *_) in zip(examples, found)
+        ]
 
     def proposal_prompts(self, examples: Sequence[Example]) -> list[TokenSequence]:
         return self.prompts(examples)
@@ -194,13 +228,18 @@ class Supervised(Recipe[TaskTargets]):
             grammar=self.grammar(examples),
         )
 
-    def grammar(self, examples: Sequence[Example], given: Sequence[GoldInputs] = ()) -> Grammar:
+    def grammar(
+        self, examples: Sequence[Example], given: Sequence[GoldInputs] = (), grounds: bool = False
+    ) -> Grammar:
         """Inserts the look-up after the state, and ends a span that reaches its limit."""
         codec, told = self.codec, given or [GoldInputs()] * len(examples)
 
         @functools.cache
         def looked_up(prompt: int, tokens: tuple[int, ...]) -> Tokens:
-            state, example = codec.read_state(tokens), examples[prompt]
+            example = examples[prompt]
+            state = codec.read_state(
+                tuple(self.grounded(example, list(tokens))) if grounds else tokens
+            )
             active = told[prompt].domain or self.active(example.turns[: example.replies[-1]], state)
             return codec.look_up(state, active, told[prompt].booking)
 

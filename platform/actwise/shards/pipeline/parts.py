@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.records import Partition
 from actwise.corpus.tables.partitions import TablePartition
 from actwise.corpus.text import cleaning, filters
+from actwise.corpus.text.orthography import Dialog
 from actwise.shards.coverage import accented_letters
 from actwise.shards.format import to_bytes
 from actwise.shards.options import IngestOptions
@@ -27,6 +29,8 @@ from actwise.shards.pipeline.selection import REASONS
 from actwise.shards.tokenizer import read_tokenizer
 from actwise.storage import Location
 
+_SAMPLED_TURNS, _SAMPLED_LETTERS = 40, 2000
+
 
 @dataclass(frozen=True)
 class Tokenise:
@@ -35,6 +39,8 @@ class Tokenise:
     partitions: Sequence[Partition | TablePartition]
     options: IngestOptions
     tokenizer: Location
+    sampled_dialogs: int = 0
+    """The result also has the text of so many of the first."""
 
     def __call__(self, target: Location) -> dict[str, Any]:
         log = ReadLog(self.options.allow_errors)
@@ -42,13 +48,16 @@ class Tokenise:
             block for partition in self.partitions for block in partition.blocks(self.options, log)
         )
         parts: dict[str, list[Label]] = {}
+        sample: list[Dialog] = []
         for block in joined(blocks):
             name = f"{len(parts)}.arrow"
-            part, parts[name] = self._part(block, log)
+            part, labels, spoken = self._part(block, log)
+            sample = sample if parts else _texts(spoken, self.sampled_dialogs)
+            parts[name] = labels
             (target / name).write(to_bytes(part))
-        return {"parts": parts, "log": log.to_json()}
+        return {"parts": parts, "log": log.to_json(), "sample": sample}
 
-    def _part(self, block: Block, log: ReadLog) -> tuple[pa.RecordBatch, list[Label]]:
+    def _part(self, block: Block, log: ReadLog) -> tuple[pa.RecordBatch, list[Label], turns.Turns]:
         prompts = pc.dictionary_encode(self._system_prompts(block))
         system = encoder_of(self.tokenizer).encode(prompts.dictionary).take(prompts.indices)
         block, spoken, is_too_long = within_limits(turns.speech(block, self.options, log), log)
@@ -92,7 +101,7 @@ class Tokenise:
                 "line": block.dialogs["line"],
             }
         )
-        return part, labels
+        return part, labels, spoken
 
     def _system_prompts(self, block: Block) -> pa.Array:
         if not self.options.system_and_tools:
@@ -165,6 +174,13 @@ class Tokenise:
             log.messages["empty"] += int((~has_tokens).sum())
             block = block.keeping(has_tokens)
             spoken = turns.merge(block)
+
+
+def _texts(spoken: turns.Turns, dialogs: int) -> list[Dialog]:
+    edges = offsets(spoken.sizes[:dialogs]).tolist()
+    texts = pc.utf8_slice_codeunits(spoken.text[: edges[-1]], 0, _SAMPLED_LETTERS).to_pylist()
+    said = list(zip(spoken.is_reply[: edges[-1]].tolist(), texts))
+    return [said[start:end][:_SAMPLED_TURNS] for start, end in itertools.pairwise(edges)]
 
 
 def within_limits(block: Block, log: ReadLog) -> tuple[Block, turns.Turns, Array]:

@@ -26,11 +26,12 @@ def heat_map(ranked: Sequence[Setting], metric: str, lower_is_better: bool) -> g
     grid = [[cells.get((row, short(column))) for column in columns] for row in rows]
     trace = go.Heatmap(
         x=[_text(short(column)) for column in columns],
-        y=[_text(row) for row in rows],
+        y=[_text(row).replace(", ", "<br>") for row in rows],
         z=[[cell and cell.mean(metric) for cell in row] for row in grid],
         text=[[cell.shown(metric) if cell else "" for cell in row] for row in grid],
         texttemplate="%{text}",
         colorscale="Blues",
+        showscale=False,
         reversescale=lower_is_better,
     )
     chart = _chart([trace], f"Validation {metric}", across, "")
@@ -39,14 +40,13 @@ def heat_map(ranked: Sequence[Setting], metric: str, lower_is_better: bool) -> g
 
 def label_efficiency(ranked: Sequence[Setting], metric: str) -> go.Figure:
     traces = []
-    for label in list(dict.fromkeys(s.label(RATIO) for s in ranked))[:_MOST_LINES]:
+    labels = list(dict.fromkeys(s.label(RATIO) for s in ranked))
+    for label in labels[:_MOST_LINES]:
         line = sorted((s for s in ranked if s.label(RATIO) == label), key=lambda s: s.point[RATIO])
         means, spreads = [s.mean(metric) for s in line], [s.spread(metric) for s in line]
         x = [s.point[RATIO] for s in line]
         traces.append(go.Scatter(x=x, y=means, error_y={"array": spreads}, name=_text(label)))
-    chart = _chart(
-        traces, "Label efficiency (mean and standard deviation over seeds)", RATIO, metric
-    )
+    chart = _chart(traces, _of_best("Label efficiency", len(labels)), RATIO, metric)
     ratios = sorted({s.point[RATIO] for s in ranked})
     return chart.update_xaxes(type="log" if ratios[0] else "linear", tickvals=ratios)
 
@@ -67,7 +67,7 @@ def learning_curves(ranked: Sequence[Setting], metric: str) -> go.Figure:
         traces.append(
             go.Scatter(x=list(means), y=list(means.values()), name=_text(setting.label()))
         )
-    return _chart(traces, "Learning curves", "step", metric)
+    return _chart(traces, _of_best("Learning curves", len(ranked)), "step", metric)
 
 
 def per_act(settings: Sequence[Setting]) -> go.Figure:
@@ -81,7 +81,7 @@ def per_act(settings: Sequence[Setting]) -> go.Figure:
         )
         for s in settings[:_MOST_LINES]
     ]
-    return _chart(bars, "F1 of each act", "", "F1")
+    return _chart(bars, _of_best("F1 of each act", len(settings)), "", "F1")
 
 
 def gate_distribution(gates: Mapping[str, Sequence[float]]) -> go.Figure:
@@ -90,16 +90,24 @@ def gate_distribution(gates: Mapping[str, Sequence[float]]) -> go.Figure:
         go.Histogram(x=list(values), xbins=bins, histnorm="percent", name=_text(corpus))
         for corpus, values in gates.items()
     ]
-    chart = _chart(traces, "The top model's gate on held-out replies", "gate", "% of a corpus")
+    chart = _chart(traces, "The top model's gate", "gate", "% of a corpus")
     return chart.update_layout(showlegend=True).update_xaxes(range=[0, 1])
 
 
 def _chart(traces: Sequence[Any], title: str, x: str, y: str) -> go.Figure:
     layout = {"title": _text(title), "xaxis_title": _text(x), "yaxis_title": _text(y)}
-    margin = {"l": 60, "r": 20, "t": 50, "b": 50}
     return go.Figure(traces).update_layout(
-        template="plotly_white", height=340, margin=margin, **layout
+        template="plotly_white",
+        height=340 + 19 * len(traces),
+        margin={"l": 50, "r": 10, "t": 50, "b": 50},
+        legend={"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
+        title_font_size=15,
+        **layout,
     )
+
+
+def _of_best(title: str, count: int) -> str:
+    return f"{title}: the best {_MOST_LINES} of {count}" if count > _MOST_LINES else title
 
 
 def _order(value: Any) -> tuple[float, str]:

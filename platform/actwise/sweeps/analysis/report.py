@@ -23,7 +23,11 @@ _METRICS = (
 
 
 def report_html(
-    name: str, outcomes: Sequence[Outcome], metric: str, gates: Mapping[str, Sequence[float]]
+    name: str,
+    outcomes: Sequence[Outcome],
+    metric: str,
+    gates: Mapping[str, Sequence[float]],
+    about: str = "",
 ) -> str:
     """One file that needs no network. At least one trial must have finished."""
     ranked = rank(outcomes, metric)
@@ -37,9 +41,14 @@ def report_html(
         charts.gate_distribution(gates),
     ]
     template = Path(__file__).with_name("report.html").read_text("utf-8")
-    options = {"full_html": False, "include_plotlyjs": False, "config": {"displayModeBar": False}}
+    options = {
+        "full_html": False,
+        "include_plotlyjs": False,
+        "config": {"displayModeBar": False, "responsive": True},
+    }
     page: str = jinja2.Template(template, autoescape=True).render(
         name=name,
+        about=about,
         plotly=get_plotlyjs(),
         verdicts=[*verdicts(ranked, metric), *answers(ranked, metric)],
         has_winner=has_winner(ranked, metric),

@@ -12,14 +12,10 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.corpus.recognition import recognise
 from actwise.corpus.records import Partition
-from actwise.corpus.speakers import ASSISTANT as ASSISTANT
-from actwise.corpus.speakers import PEER as PEER
 from actwise.corpus.states import parse_state
 from actwise.corpus.tables.partitions import TablePartition
 from actwise.corpus.text.cleaning import masked
-from actwise.corpus.text.spelling import State as State
-from actwise.corpus.text.spelling import as_name as as_name
-from actwise.corpus.text.spelling import tidy as tidy
+from actwise.corpus.text.spelling import UNSPOKEN_VALUES, Delexicalizer, State
 from actwise.errors import UserError
 from actwise.shards.format import SPLITS
 from actwise.tasks.base import Task, TaskFiles
@@ -47,8 +43,21 @@ def conform(dialogs: Sequence[TaskDialog], domain: Domain) -> None:
         _name_domain(dialogs, *domain.slots)
     for exchange in (exchange for dialog in dialogs for exchange in dialog.exchanges):
         exchange.reply = domain.delexicalize(exchange.reply)
+        if domain.echoes_state and exchange.state:
+            exchange.reply = _with_placeholders(exchange.reply, exchange.state)
         for wanted in (exchange.state or {}).values():
             wanted |= {slot: domain.spelt(value) for slot, value in wanted.items()}
+
+
+def _with_placeholders(reply: str, state: State) -> str:
+    """For the values of the state that the reply repeats."""
+    values = {
+        value: slot
+        for slots in state.values()
+        for slot, value in slots.items()
+        if len(value) > 1 and value not in UNSPOKEN_VALUES
+    }
+    return Delexicalizer(values)(reply)
 
 
 def _domain(
@@ -67,7 +76,7 @@ def _domain(
             )
         _name_domain(dialogs, next(iter(names), "main"))
         slots = _slots(dialogs)
-    domain = Domain("own", slots, entities, dict.fromkeys(entities, _BUCKETS))
+    domain = Domain("own", slots, entities, dict.fromkeys(entities, _BUCKETS), echoes_state=True)
     for table in entities.values():
         columns = dict.fromkeys(column for entity in table for column in entity)
         # A bare digit is more often a count than a value.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from actwise.batches.layouts import Limits
 from actwise.batches.sampling import Mixture, Sampler, Split
+from actwise.corpus.text.orthography import Orthography
 from actwise.engine.checkpoints import Checkpoints, model_folder
 from actwise.engine.job import Job
 from actwise.engine.settings import TrainerSettings
@@ -94,6 +95,10 @@ def _new(
         data = TrainingData(train, read_tokenizer(folders[0] / TOKENIZER), domain)
     acts = shards.acts if config.is_task else initial.acts or shards.acts
     spec = recipe.complete_spec(_spec(config, initial, acts, limits, bool(labeled)), data)
+    if not spec.chat_template:
+        stored = [manifest.report.get("orthography") for manifest in shards.manifests]
+        stored.append(initial.spec and initial.spec.options.get("orthography"))
+        spec = spec.with_changes(orthography=vars(Orthography.joined(stored)))
     job = _job(
         config,
         spec,

@@ -1,0 +1,1 @@
+"""A trained model behind OpenAI's chat API, on Ray Serve."""
