@@ -1,11 +1,11 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
 .PHONY: install pretrain test test-large lint gpu-check
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -24,8 +24,8 @@ test-large: install
 gpu-check: export PYTHONPATH := platform:$(PYTHONPATH)
 gpu-check: export PATH := $(abspath $(BIN)):$(PATH)
 gpu-check:
-	$(PYTHON) -m pytest --numprocesses 6 tests/gpu
-	$(PYTHON) -m tests.benchmarks.step --batch 2048 --steps 20 --compile \
+	python3 -m pytest --numprocesses 6 tests/gpu
+	python3 -m tests.benchmarks.step --batch 2048 --steps 20 --compile \
 		--baseline --baseline_micro 128 256 $(ARGS)
 
 lint: install

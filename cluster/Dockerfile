@@ -1,7 +1,7 @@
 # The image of every node. From the repository's root:
 #   docker build -f cluster/Dockerfile -t actwise .
 # For AWS's EFA, add --build-arg EFA_INSTALLER=latest.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 SHELL ["/bin/bash", "-o", "pipefail", "-c"]
 
 # torch's wheel brings CUDA and NCCL, which finds InfiniBand and RoCE through the verbs libraries.

@@ -4,8 +4,6 @@ Each job takes its command's flags as keywords, with a dict for a dotted group s
 returns what `--json` prints. A mistake raises `actwise.errors.UserError`.
 """
 
-from __future__ import annotations
-
 import os
 from typing import TYPE_CHECKING, Any
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
@@ -12,7 +12,6 @@ from pydantic.fields import FieldInfo
 from actwise.errors import UserError
 from actwise.fields import Flag
 
-S = TypeVar("S", bound="Settings")
 Share = Annotated[float, Field(ge=0, le=1)]
 Sources = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
 
@@ -80,7 +79,7 @@ class Settings(BaseModel):
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.model_copy(update=unset)
 
-    def part(self, kind: type[S]) -> S:
+    def part[S: Settings](self, kind: type[S]) -> S:
         """The settings that these inherit from `kind`."""
         return kind.parse(self.model_dump(include=set(kind.model_fields)))
 

@@ -1,7 +1,5 @@
 """Paths that may be local, or any URI that pyarrow's filesystems know."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
@@ -14,7 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -23,7 +21,6 @@ from pyarrow import fs
 from actwise.errors import Damaged, UserError
 from actwise.redaction import redact
 
-T = TypeVar("T")
 _READ_ATTEMPTS = 100
 _SECONDS_BETWEEN_ATTEMPTS = 0.05
 
@@ -180,7 +177,7 @@ class Location:
         elif kind != fs.FileType.NotFound:
             self.filesystem.delete_file(self.path)
 
-    def _read_one_version(self, read: Callable[[pa.NativeFile], T]) -> T:
+    def _read_one_version[T](self, read: Callable[[pa.NativeFile], T]) -> T:
         """Call `read` on the open file, and again if the file was replaced meanwhile.
 
         On an object store, pyarrow asks for the size first and for the bytes later. If the object
@@ -194,7 +191,7 @@ class Location:
                 if (version := _version(file)) is not None:
                     try:
                         result = read(file)
-                    except (OSError, ValueError):
+                    except OSError, ValueError:
                         if self._has_version(version):
                             raise
                     else:

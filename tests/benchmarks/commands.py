@@ -6,7 +6,9 @@ The logs are In-Car's dialogs, repeated, as a CSV in which a fifth have states a
 The steps are the same at every size, so what grows is all the rest.
 """
 
+import contextlib
 import csv
+import functools
 import itertools
 import json
 import subprocess
@@ -38,6 +40,7 @@ LINES = [
     "chat --model task",
     "export --model task --out exported",
     "import GALAXY.model --out imported",
+    "doctor",
 ]
 PYTHON = "import actwise; actwise.load('task').reply('where is the nearest gas station')"
 
@@ -65,9 +68,17 @@ def measure(folder):
     for line in LINES:
         yield line, seconds("-m", "actwise", *line.split())
     yield "actwise.load, and a reply", seconds("-c", PYTHON)
-    port, began = jobs.free_port(), time.perf_counter()
-    with jobs.server(port, sys.executable, "-m", "actwise", "ui", "--port", port, cwd=folder):
-        yield "ui", time.perf_counter() - began
+    for line in ("ui", "serve --model task"):
+        port, began = jobs.free_port(), time.perf_counter()
+        words = sys.executable, "-m", "actwise", *line.split(), "--port", port
+        with jobs.server(port, *words, cwd=folder):
+            jobs.wait_until(functools.partial(answers, port))
+            yield line, time.perf_counter() - began
+
+
+def answers(port):
+    with contextlib.suppress(OSError):
+        return jobs.request("GET", f"http://127.0.0.1:{port}")
 
 
 def main(source, *sizes):

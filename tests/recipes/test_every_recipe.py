@@ -229,6 +229,9 @@ for folder, name in json.loads(sys.argv[2]).items():
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     auto = getattr(transformers, name)
     model = auto.from_pretrained(folder, trust_remote_code=True)
+    if folder.endswith(("galaxy", "dialogpt")):
+        model.save_pretrained(f"{folder}-saved")
+        model = auto.from_pretrained(f"{folder}-saved", trust_remote_code=True)
     if hasattr(model.dialog, "use_entities"):
         model.dialog.use_entities(json.loads(sys.argv[3]))
     plain, report = auto.from_pretrained(folder, trust_remote_code=False, output_loading_info=True)

@@ -1,8 +1,8 @@
 import pytest
-from actwise.serving.protocol import ChatRequest
-from actwise.serving.responder import Responder, Turn
 
 import actwise
+from actwise.serving.protocol import ChatRequest
+from actwise.serving.responder import Responder, Turn
 from tests import jobs
 
 

@@ -1,5 +1,6 @@
 """A real server, with OpenAI's own client and a browser."""
 
+import asyncio
 import json
 import urllib.error
 import urllib.request
@@ -7,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from actwise.serving.config import ServeConfig
-from actwise.serving.serve import serving
+from starlette.requests import Request
 
 import actwise
 from actwise.cli.main import main
+from actwise.engine.checkpoints import model_folder
+from actwise.serving.app import ChatServer
+from actwise.serving.config import ServeConfig
+from actwise.serving.serve import serving
 from tests import jobs
 from tests.browser import chromium, overflow
 
@@ -114,6 +118,18 @@ def test_the_page_chats_and_text_stays_text(url):
         )
         assert "chair.size = small" in page.locator(".facts").last.inner_text()
         assert [overflow(page, width) for width in (390, 1280)] == [0, 0]
+
+
+def test_with_a_key_only_the_page_is_open(shop_run):
+    server = ChatServer(model_folder(str(shop_run)), "shop", "cpu", 1, key="s3cret")
+
+    def status(path, key):
+        headers = [(b"host", b"shop.example"), (b"authorization", f"Bearer {key}".encode())]
+        scope = {"type": "http", "method": "GET", "path": path, "headers": headers}
+        return asyncio.run(server(Request(scope))).status_code
+
+    assert [status("/v1/models", key) for key in ("s3cret", "s3cre", "", "é")] == [200, *[401] * 3]
+    assert status("/", "") == 200
 
 
 def test_another_host_needs_a_key_and_a_taken_port_is_named(url, shop_run, capfd):

@@ -9,6 +9,8 @@ import safetensors.torch
 
 import actwise
 from actwise.model.spec import SPEC, TOKENIZER, WEIGHTS
+from actwise.storage import Location
+from actwise.tracking.pyfunc import save_model
 from tests import toys
 
 TAXI = [{"role": "user", "content": "i need a taxi"}]
@@ -35,8 +37,7 @@ def model(folder, tmp_path_factory):
     import mlflow.pyfunc
 
     saved = tmp_path_factory.mktemp("pyfunc") / "model"
-    loader = "actwise.tracking.pyfunc"
-    mlflow.pyfunc.save_model(saved, loader, data_path=str(folder), pip_requirements=[])
+    save_model(Location.of(folder), saved)
     return mlflow.pyfunc.load_model(str(saved))
 
 

@@ -27,7 +27,7 @@ class ChatTemplate:
     """The Jinja text, for exports."""
     special_tokens: dict[str, str]
 
-    def for_tasks(self) -> "ChatTemplate":
+    def for_tasks(self) -> ChatTemplate:
         assistant, user = self.headers
         return dataclasses.replace(
             self,

@@ -9,7 +9,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from actwise.batches.chat_template import ChatTemplate
 from actwise.batches.packing import SLOT, Segment, TokenSequence, length
 from actwise.shards.turn import ASSISTANT, Ints, Turn
 
-T = TypeVar("T")
 MAX_TURNS = 15
 WINDOW_TURNS, CARRIED_TURNS = 31, 10
 CHUNK_TURNS = 128
@@ -80,7 +79,7 @@ class Piece(NamedTuple):
     other_tokens: int = 0
     """The tokens that it gives a recipe's other backbones."""
 
-    def extra_as(self, kind: type[T]) -> T:
+    def extra_as[T](self, kind: type[T]) -> T:
         assert isinstance(self.extra, kind)
         return self.extra
 
@@ -107,7 +106,7 @@ class Layout(ABC):
     @abstractmethod
     def pieces(self, example: Example, views: Views) -> Iterator[Piece]: ...
 
-    def for_tasks(self) -> "Layout":
+    def for_tasks(self) -> Layout:
         """For sequences that hold states."""
         return self
 
@@ -252,7 +251,7 @@ class ChatLayout(FlatLayout):
 
     template: ChatTemplate
 
-    def for_tasks(self) -> "ChatLayout":
+    def for_tasks(self) -> ChatLayout:
         template = self.template.for_tasks()
         return dataclasses.replace(self, bos=template.reply_header[-1], template=template)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ SLOT = -1
 """The token id of a head slot: a learned vector with no position, role or turn."""
 
 _MULTIPLES_PER_BAND = 5
-T = TypeVar("T")
-Array = TypeVar("Array")
 """NumPy arrays while a pack is built, tensors once it is on the device."""
 
 
@@ -50,7 +48,7 @@ class AttentionBlock(NamedTuple):
 
 
 @dataclass
-class BlockMask(Generic[Array]):
+class BlockMask[Array]:
     """How one layer's tokens are gathered into padded blocks. Only attention uses padding."""
 
     blocks: list[AttentionBlock]
@@ -65,7 +63,7 @@ class BlockMask(Generic[Array]):
 
 
 @dataclass
-class Pack(Generic[Array]):
+class Pack[Array]:
     tokens: Array
     positions: Array
     roles: Array
@@ -176,7 +174,7 @@ def cross_block_mask(queries: Ints, keys: Ints, causal: bool, multiple: int) -> 
     return _block_mask(keys, owners, ranges, multiple)
 
 
-def bin_pack(items: Iterable[T], size_of: Callable[[T], int], budget: int) -> list[list[T]]:
+def bin_pack[T](items: Iterable[T], size_of: Callable[[T], int], budget: int) -> list[list[T]]:
     """Cut items into micro-batches of at most `budget` tokens, with like sizes together.
 
     An item over the budget gets a micro-batch to itself.
@@ -196,7 +194,8 @@ def bin_pack(items: Iterable[T], size_of: Callable[[T], int], budget: int) -> li
 
 def _arange_within(sizes: Ints) -> Ints:
     """0, 1, 2, … within each of consecutive runs."""
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    within: Ints = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return within
 
 
 def _bands(reach: Ints, multiple: int) -> list[tuple[slice, int]]:

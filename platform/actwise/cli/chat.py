@@ -1,7 +1,5 @@
 """Talk to a trained model. An empty line starts a new dialog, and Ctrl-D leaves."""
 
-from __future__ import annotations
-
 import sys
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Check this machine or its cluster: versions, GPUs, storage, MLflow and speed."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.settings import Settings

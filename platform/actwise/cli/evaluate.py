@@ -1,7 +1,5 @@
 """Score a trained model on held-out dialogs."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.cli.pretrain import OnScreen

@@ -1,7 +1,5 @@
 """Write a model as a Transformers folder, which loads where actwise is not installed."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.settings import Settings

@@ -1,7 +1,5 @@
 """Turn a checkpoint of GALAXY's released code into a model that --model takes."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.settings import Settings

@@ -3,8 +3,6 @@
 Formats are recognised by content. Running the same command again goes on where it stopped.
 """
 
-from __future__ import annotations
-
 import shlex
 import time
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Show what shards hold: counts, acts, and examples as the model sees them."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field

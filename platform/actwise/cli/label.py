@@ -3,8 +3,6 @@
 A few labelled dialogs in --data are enough. A fine-tuned --model adds states too.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.cli.pretrain import OnScreen

@@ -1,7 +1,5 @@
 """Pre-train a dialog model. Run the same command again to resume."""
 
-from __future__ import annotations
-
 import shlex
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Score anyone's predictions for a task, in the format of MultiWOZ's leaderboard."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from actwise.cli.reports import task_report

@@ -1,7 +1,5 @@
 """Answer OpenAI's chat API with a trained model, and offer a page to chat on."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 from typing import TYPE_CHECKING, Any

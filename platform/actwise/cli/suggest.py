@@ -1,7 +1,5 @@
 """Choose the dialogs that are most worth labelling next, and list doubtful labels."""
 
-from __future__ import annotations
-
 import shlex
 import textwrap
 from typing import TYPE_CHECKING, Any

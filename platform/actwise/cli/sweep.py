@@ -1,7 +1,5 @@
 """Try several settings, and report which is best. Run the same command again to resume."""
 
-from __future__ import annotations
-
 import shlex
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Open MLflow on the runs that were started from this folder."""
 
-from __future__ import annotations
-
 import os
 import signal
 import socket

@@ -79,7 +79,7 @@ def import_galaxy(checkpoint: str, out: str, tokenizer_name: str) -> dict[str, A
 def _tensors(file: Location) -> Mapping[str, Tensor]:
     try:
         stored = torch.load(io.BytesIO(file.read()), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError):
+    except pickle.UnpicklingError, RuntimeError, EOFError:
         stored = None
     if not isinstance(stored, dict) or not all(map(torch.is_tensor, stored.values())):
         raise UserError(f"{file} is not a file of named tensors alone, as GALAXY.model is.")

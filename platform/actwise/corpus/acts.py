@@ -1,7 +1,5 @@
 """The act taxonomy, and the mappings to it from each corpus's own names."""
 
-from __future__ import annotations
-
 import dataclasses
 import fnmatch
 import functools

@@ -1,7 +1,5 @@
 """Many dialogs as Arrow columns: the form that every step after reading works on."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -219,7 +217,7 @@ def _columns(dialogs: list[Dialog], file: File, mapping: str | None) -> Block:
 def _checked(values: list[Any], what: str, kind: pa.DataType | None = None) -> pa.Array:
     try:
         column = pa.array(values, kind or pa.string())
-    except (pa.ArrowException, TypeError):
+    except pa.ArrowException, TypeError:
         raise Malformed(f"{what} is not a string") from None
     if not kind and column.null_count:
         raise Malformed(f"{what} is null")

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -15,8 +15,6 @@ from actwise.corpus.log import ReadLog
 from actwise.corpus.options import ReadOptions
 from actwise.errors import UserError
 from actwise.storage import Location
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Origin:
         target = posixpath.normpath(f"{here.path}/../{path}")
         return Location(target) if here.is_local else _remote(here, target)
 
-    def beside(self, parse: Callable[[bytes], T], *paths: str) -> T | None:
+    def beside[T](self, parse: Callable[[bytes], T], *paths: str) -> T | None:
         """The first of these files that exists, relative to this one, parsed once."""
         if paths not in self._read:
             self._read[paths] = None

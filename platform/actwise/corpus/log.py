@@ -1,7 +1,5 @@
 """What reading found, for the summary and for the checks that need a whole file."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

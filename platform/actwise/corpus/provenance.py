@@ -28,7 +28,7 @@ def is_corrected(acts: Iterable[str], scores: Any) -> bool:
     """Whether a person has changed a model's acts, which then do not follow from its scores."""
     try:
         given = likely_acts(json.loads(scores) if isinstance(scores, str) else scores)
-    except (ValueError, TypeError, LookupError):
+    except ValueError, TypeError, LookupError:
         return False
     return {act.strip().lower() for act in acts} != {act.lower() for act in given}
 

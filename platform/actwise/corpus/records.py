@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import pyarrow as pa
@@ -25,7 +25,6 @@ from actwise.corpus.where import Where
 from actwise.errors import UserError
 from actwise.storage import Location
 
-T = TypeVar("T")
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -93,7 +92,7 @@ class Partition:
 
         return read
 
-    def parsed(
+    def parsed[T](
         self, read: Callable[[Any, Origin], T], options: ReadOptions, log: ReadLog
     ) -> Iterator[tuple[Origin, T]]:
         # A document that is one object may hold every dialog, so the document's limit applies.

@@ -110,7 +110,7 @@ def _best(checkpoints: list[Checkpoint]) -> Checkpoint | None:
 def _read(folder: Location) -> Checkpoint | None:
     try:
         fields = (folder / RECORD).read_record(FORMAT_VERSION)
-    except (FileNotFoundError, NotADirectoryError, Damaged):
+    except FileNotFoundError, NotADirectoryError, Damaged:
         return None
     return Checkpoint(**fields) if fields.pop("checksum", None) == _digest(fields) else None
 

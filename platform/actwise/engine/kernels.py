@@ -24,7 +24,7 @@ class Trial(NamedTuple):
     """A sample of each weight's."""
     seconds: float
 
-    def agrees_with(self, other: "Trial") -> bool:
+    def agrees_with(self, other: Trial) -> bool:
         cosine = F.cosine_similarity(self.gradient, other.gradient, 0)
         sizes = (self.loss, other.loss), (self.gradient.norm(), other.gradient.norm())
         return bool(cosine > _LEAST_COSINE) and all(abs(a - b) <= _MOST_ERROR * b for a, b in sizes)

@@ -37,7 +37,7 @@ class Engine:
         model, self._clip = self.model, settings.clip
         config = self._config = _deepspeed_config(strategy, settings.clip, self.compute)
         # Numbers that the host has go by Gloo, so that exchanging them does not wait for a GPU.
-        self._hosts = dist.new_group(backend="gloo") if dist.get_backend() != "gloo" else None
+        self._hosts: Any = dist.new_group(backend="gloo") if dist.get_backend() != "gloo" else None
         self.sizes = {name: weight.numel() for name, weight in model.named_parameters()}
         # None of DeepSpeed's own ops is used. Probing them takes seconds, and one would compile.
         deepspeed.ops.__compatible_ops__ = {}

@@ -1,7 +1,5 @@
 """A stored model as a labeller. Its tagger loads without torch."""
 
-from __future__ import annotations
-
 import functools
 import tempfile
 from dataclasses import dataclass

@@ -60,7 +60,7 @@ def _best_first(session: Session, config: SuggestConfig) -> Iterator[Chosen]:
     is_candidate &= flags(pc.is_in(messages["file"], names))
     uncertainty = np.ones(len(messages), np.float32)
     if tagger := session.tagger:
-        uncertainty = uncertainty_of(tagger.probabilities(utterances))
+        uncertainty[:] = uncertainty_of(tagger.probabilities(utterances))
     starts = np.searchsorted(utterances.dialogs, np.arange(utterances.dialogs[-1] + 2))
     taken: set[Any] = set()
     as_weights = (mask.astype(np.float32) for mask in (is_labeled(messages), is_candidate))

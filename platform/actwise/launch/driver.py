@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.train.backend import Backend, BackendConfig
@@ -21,7 +21,6 @@ from actwise.launch.settings import LaunchSettings, Placement
 from actwise.launch.worker import run_rank
 from actwise.ray_internals import trainer_class
 
-T = TypeVar("T")
 Launcher = Callable[
     [Job, Placement, LaunchSettings, Callable[[str], None], Callable[[], None]],
     dict[str, Any] | None,
@@ -126,7 +125,7 @@ class _SharedGpus(BackendConfig):
         return _SharedGpusBackend
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
+def in_background[T](work: Callable[[], T]) -> Future[T]:
     """Unlike an executor's, this thread does not keep an interrupted process alive."""
     future: Future[T] = Future()
 

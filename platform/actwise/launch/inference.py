@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 import torch
 
@@ -15,11 +14,10 @@ from actwise.model.devices import best_device
 from actwise.recipes.base import Recipe
 from actwise.storage import Location
 
-T = TypeVar("T")
 Where = Placement | torch.device
 
 
-def map_over_workers(
+def map_over_workers[T](
     work: Callable[[Recipe, int, int], T], folder: Location, placement: Where, precision: str | None
 ) -> list[T]:
     """`work` gets the model, its rank and the number of ranks. A device means this process."""

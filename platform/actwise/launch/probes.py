@@ -1,7 +1,5 @@
 """What `actwise doctor` finds out on one node."""
 
-from __future__ import annotations
-
 import functools
 import importlib.metadata
 import os

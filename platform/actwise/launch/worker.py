@@ -1,7 +1,5 @@
 """The life of one Ray Train worker: join the others, train, and say what went wrong."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import errno

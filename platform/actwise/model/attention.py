@@ -1,12 +1,10 @@
 """Attention over packed tokens. The mask comes with the pack, so no layout needs code here."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +18,6 @@ _MOST_EXPLICIT_KEYS = 1024
 """Explicit attention keeps its probabilities for the backward pass."""
 _WITHOUT_CUDNN = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """cuDNN, which PyTorch prefers on an H100, plans anew for each shape of a masked attention."""
-_F = TypeVar("_F")
 PositionBias = Callable[[Tensor], Tensor]
 """From each key's position less its query's, [sequences, 1, queries, keys], to an additive bias."""
 
@@ -35,8 +32,8 @@ class SlidingWindow:
         return torch.where(distances.abs() < self.size, 0.0, -math.inf)
 
 
-def _without_cpu_autocast(function: _F) -> _F:
-    return cast(_F, torch.autocast("cpu", enabled=False)(function))
+def _without_cpu_autocast[Function](function: Function) -> Function:
+    return cast(Function, torch.autocast("cpu", enabled=False)(function))
 
 
 @dataclass

@@ -130,7 +130,7 @@ class Backbone(nn.Module, ABC):
 
     def call_layer(self, layer: Callable[..., Tensor], *arguments: Any) -> Tensor:
         if self.recomputes and torch.is_grad_enabled():
-            return cast(Tensor, checkpoint(layer, *arguments, use_reentrant=False))
+            return checkpoint(layer, *arguments, use_reentrant=False)
         return layer(*arguments)
 
     def bias_by_turn(self) -> Tensor | None:

@@ -81,7 +81,7 @@ class _Renderer:
     def optional_gaps(self, roles: str) -> list[list[int]] | None:
         try:
             return self.gaps(roles)
-        except (_Mismatch, jinja2.TemplateError):
+        except _Mismatch, jinja2.TemplateError:
             return None
 
     def gaps(self, roles: str) -> list[list[int]]:

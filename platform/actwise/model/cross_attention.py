@@ -1,7 +1,5 @@
 """Stacks whose layers also attend to other stacks' states."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

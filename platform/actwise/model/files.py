@@ -1,18 +1,16 @@
 """Writes tensors as safetensors files of bounded size."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 import safetensors.torch
 from torch import Tensor
 
 from actwise.storage import Location
 
-T = TypeVar("T")
 ELEMENTS_PER_FILE = 1 << 27
 
 
-def in_files(sizes: Iterable[tuple[T, int]], share: float = 1) -> Iterator[list[T]]:
+def in_files[T](sizes: Iterable[tuple[T, int]], share: float = 1) -> Iterator[list[T]]:
     """Cuts items, each with its number of elements, into runs that fit this share of a file."""
     group: list[T] = []
     used = 0

@@ -1,7 +1,5 @@
 """Attention over all of a pack's tokens in one FlexAttention call, with no padded blocks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

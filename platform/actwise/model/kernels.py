@@ -3,12 +3,10 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ PLAIN = Kernels()
 
 
 @functools.cache
-def compiled(function: _F, token_dim: int = 0) -> _F:
+def compiled[Function: Callable[..., Any]](function: Function, token_dim: int = 0) -> Function:
     """Compiled once for any number of tokens, which is this dimension of its tensor arguments."""
     # With PyTorch's own random draws, a compiled layer drops the same units as an eager one.
     fast = torch.compile(function, options={"fallback_random": True})
@@ -38,4 +36,4 @@ def compiled(function: _F, token_dim: int = 0) -> _F:
                     torch._dynamo.maybe_mark_dynamic(part, token_dim)
         return fast(*arguments, **keywords)
 
-    return cast(_F, call)
+    return cast(Function, call)

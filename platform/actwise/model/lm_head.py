@@ -92,7 +92,7 @@ def token_nll(
 
 
 def _apply(*arguments: Tensor | None) -> Tensor:
-    nll: Tensor = _SummedNll.apply(*arguments, torch.is_grad_enabled())  # type: ignore[no-untyped-call]
+    nll: Tensor = _SummedNll.apply(*arguments, torch.is_grad_enabled())
     return nll
 
 

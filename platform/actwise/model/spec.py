@@ -1,7 +1,5 @@
 """What a stored model says about itself."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import re

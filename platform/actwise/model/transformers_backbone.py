@@ -95,7 +95,7 @@ class TransformersBackbone(Backbone):
             sizes = len(self.tables()), markers, self.config.hidden_size
             self.marker_offsets = nn.Parameter(torch.zeros(sizes))
 
-    def share_frozen_weights(self, other: "TransformersBackbone") -> None:
+    def share_frozen_weights(self, other: TransformersBackbone) -> None:
         """This backbone then is a second adapter on the other's weights."""
         for name, weight in other.named_parameters():
             if not weight.requires_grad:

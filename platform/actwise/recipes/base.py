@@ -1,13 +1,11 @@
 """What the trainer needs from a method. As it stands, it is a plain model of replies."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -30,7 +28,7 @@ from actwise.model.lora import plain_name
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack
 from actwise.recipes.settings import RecipeSettings
-from actwise.recipes.step import Method, MicroBatch, Step, Targets, TargetsT
+from actwise.recipes.step import Method, MicroBatch, Step, Targets
 from actwise.shards.turn import Ints
 
 if TYPE_CHECKING:
@@ -44,7 +42,7 @@ Counts = dict[str, int]
 REPLIES = Views(act=False)
 
 
-class Recipe(nn.Module, Generic[TargetsT]):
+class Recipe[TargetsT: Targets = Any](nn.Module):
     """A method's sequences, heads and losses.
 
     A step calls `pieces` to encode examples, `targets` for their labels, `states` to run the

@@ -1,7 +1,5 @@
 """The recipes by name, built in or from other packages, and their flags."""
 
-from __future__ import annotations
-
 import functools
 import importlib.metadata
 import pkgutil

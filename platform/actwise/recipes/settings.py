@@ -1,7 +1,5 @@
 """A recipe's settings, defaults and policy. A job's driver reads them without importing torch."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from collections.abc import Mapping

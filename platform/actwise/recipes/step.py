@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any
 
 from torch import Tensor
-from typing_extensions import TypeVar
 
 from actwise.batches.packing import Pack
 
@@ -25,11 +24,8 @@ class Targets:
     """[reply tokens]"""
 
 
-TargetsT = TypeVar("TargetsT", bound=Targets, default=Any)
-
-
 @dataclass
-class MicroBatch(Generic[TargetsT]):
+class MicroBatch[TargetsT: Targets = Any]:
     pack: Pack[Tensor]
     targets: TargetsT
     counts: dict[str, int]

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from ray import serve
@@ -27,7 +27,6 @@ from actwise.serving.protocol import (
 from actwise.startup import long_lived_imports
 from actwise.storage import Location
 
-M = TypeVar("M", bound=BaseModel)
 BATCH = 64
 _JSON = "application/json"
 _PAGES = {"/": ("chat.html", "text/html"), "/chat.js": ("chat.js", "text/javascript")}
@@ -48,7 +47,7 @@ class ChatServer:
             from actwise.model.devices import best_device
             from actwise.serving.responder import Responder
 
-        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=[threads])
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         self._responder = Responder(dialog_model(load_model(folder, best_device(device))))
         self._name, self._key = name, key
 
@@ -121,7 +120,8 @@ class ChatServer:
 
     @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.005)
     async def _answer(self, turns: list[Any]) -> list[Reply | UserError]:
-        return await asyncio.wrap_future(self._thread.submit(self._responder.answer, turns))
+        answering = self._thread.submit(self._responder.answer, turns)
+        return list(await asyncio.wrap_future(answering))
 
     async def _tag(self, body: bytes) -> Response:
         _parsed(body, TagRequest)
@@ -146,7 +146,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-def _parsed(body: bytes, kind: type[M]) -> M:
+def _parsed[M: BaseModel](body: bytes, kind: type[M]) -> M:
     try:
         return kind.model_validate_json(body)
     except ValidationError as invalid:

@@ -1,7 +1,5 @@
 """A shard set on disk: Arrow IPC files of dialogs, the tokenizer, and a manifest written last."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import json

@@ -1,14 +1,12 @@
 """Sources to shards: recognise, cut, tokenise, check, select, write, and the manifest last."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tokenizers.models import WordPiece
@@ -39,7 +37,7 @@ from actwise.storage import Location
 if TYPE_CHECKING:
     import ray.data
 
-Source: TypeAlias = "str | os.PathLike[str] | ray.data.Dataset"
+type Source = "str | os.PathLike[str] | ray.data.Dataset"
 _SAMPLED_DIALOGS = 1500
 _UNPACKED = "unpacked"
 _LISTED = 100

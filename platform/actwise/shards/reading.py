@@ -147,7 +147,7 @@ class _Turns:
         if (marked := self.model_labeled) is not None:
             firsts = np.repeat(self.starts[:-1], np.diff(marked.offsets.to_numpy()))
             is_labeled[firsts + marked.values.to_numpy()] = False
-        return np.logical_or.reduceat(is_labeled, self.starts[:-1])
+        return np.asarray(np.logical_or.reduceat(is_labeled, self.starts[:-1]))
 
     def replies(self, row: int, labeled: bool | None) -> Ints:
         first, end = self.starts[row : row + 2].tolist()

@@ -203,7 +203,7 @@ def _parse(text: str, own_flags: Mapping[str, Flag]) -> tuple[str, list[Any] | R
                 )
         elif parsed := [yaml.safe_load(word) for word in values.split(",") if word.strip()]:
             return key, parsed
-    except (ValueError, yaml.YAMLError):
+    except ValueError, yaml.YAMLError:
         pass
     raise UserError(
         f"Cannot read --grid {text}. Write KEY=A,B,C, or a rising range as KEY=LOW..HIGH or, "

@@ -1,7 +1,5 @@
 """TF-IDF over an utterance's tokens and pairs of tokens."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

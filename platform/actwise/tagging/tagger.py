@@ -1,7 +1,5 @@
 """A linear tagger over an utterance's n-grams, its neighbours, and its neighbours' likely acts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -63,7 +61,7 @@ class Tagger(NamedTuple):
             context = context_features(utterances, roles, tags)
             for side, rows in enumerate(sides):
                 logits[rows] = words[rows] @ on_words[side] + context[rows] @ on_context[side]
-            tags = unit_rows(sigmoid(logits))
+            tags[:] = unit_rows(sigmoid(logits))
         return calibrated(
             logits, self.calibration_slopes, self.calibration_biases, utterances.sides
         )

@@ -1,7 +1,5 @@
 """What the tagger reads: the tokens of many dialogs' utterances, and who says each."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

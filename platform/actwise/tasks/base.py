@@ -1,7 +1,5 @@
 """The interface of a task, and the tasks by name: built in, or from other packages."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import pkgutil
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """A task's dialogs and domain: read from its sources, or from a run's folder."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Task-oriented dialogs, as read from a corpus or as a model answers them."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Keeps a model from swapping a value that it has never seen for one that it has."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import itertools

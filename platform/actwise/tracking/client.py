@@ -1,7 +1,5 @@
 """Finds the MLflow store and the experiment that a job logs to."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sqlite3

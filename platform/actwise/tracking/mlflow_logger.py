@@ -1,7 +1,5 @@
 """Copies a run's metrics file to MLflow, from its own thread. An outage only delays it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging
@@ -176,7 +174,7 @@ def _dataset(name: str, fingerprint: str, place: str) -> Any:
     return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
-def find_run(client: MlflowClient, experiments: Sequence[str], identity: str) -> Run | None:
+def find_run(client: MlflowClient, experiments: list[str], identity: str) -> Run | None:
     return next(
         iter(client.search_runs(experiments, f"tags.`{_IDENTITY_TAG}` = '{identity}'")), None
     )

@@ -1,7 +1,5 @@
 """A trained model as an `mlflow.pyfunc`: chat messages in, a reply and its acts out."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import shutil
 import tempfile
@@ -26,7 +24,7 @@ def log_model(client: MlflowClient, run_id: str, folder: Location, step: int) ->
     from mlflow.entities import LoggedModelOutput
 
     run = client.get_run(run_id)
-    if any(logged.step == step for logged in run.outputs.model_outputs):
+    if run.outputs and any(logged.step == step for logged in run.outputs.model_outputs):
         return
     model_id = client.create_logged_model(run.info.experiment_id, _NAME, run_id).model_id
     with tempfile.TemporaryDirectory() as scratch:

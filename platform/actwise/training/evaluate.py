@@ -92,7 +92,7 @@ def _training_keys(run: Location, record: RunRecord | None) -> Ints | None:
     try:
         record.check_data(run, folders := record.shard_folders(run))
         train = Split(Shards(folders), "train")
-    except (UserError, OSError):
+    except UserError, OSError:
         return None
     keys: Ints = train.shards.key[train.among]
     return keys

@@ -1,7 +1,5 @@
 """The job of pre-training or fine-tuning, from settings to summary."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import TYPE_CHECKING, Any
 

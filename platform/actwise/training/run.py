@@ -1,7 +1,5 @@
 """A run's folder: what it was started with, and what came of it."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import posixpath

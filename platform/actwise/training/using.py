@@ -1,7 +1,5 @@
 """The settings of the commands that use a trained model."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import (

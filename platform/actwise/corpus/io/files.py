@@ -4,11 +4,11 @@ import contextlib
 import functools
 import io
 import re
-import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -20,11 +20,6 @@ from actwise.corpus.dialog import SPLIT_NAMES
 from actwise.errors import UserError
 from actwise.redaction import redact
 from actwise.storage import Location
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BOM = b"\xef\xbb\xbf"
 NOT_UTF8 = "the text is not UTF-8; save it so, or name its encoding with --encoding"

@@ -1,7 +1,5 @@
 """A table's header, and the runs of rows under it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """The optional filters and masks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """How an assistant writes what a tokenizer loses: letter case, and the spacing within URLs."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import re
@@ -21,7 +19,7 @@ _WORD = re.compile(r"(?<!\[)\b[^\W\d]+\b")
 _CHUNK = re.compile(r"[#$£€+]?\w(?:[^\s()<>\[\]\"“”]*[\w/%])?")
 _IS_LITERAL = re.compile(r"\d|\w[._/@&]\w|://")
 _IDENTIFIER = re.compile(r"(?<![\w.,:$£€\[])\w+(?:-\w+)*(?![\w\]]|[.,:]\d)")
-_SPACED_URL = re.compile(r"https? ?: ?/ ?/ ?[\w-]+(?: ?[./] ?[\w-]+)*", re.IGNORECASE)
+_SPACED_URL = re.compile(r"https? ?:? ?/(?: ?/)? ?[\w-]+(?: ?[./] ?[\w-]+)*", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?:^|[.!?]\s)[\s\"'(]*$")
 
 

@@ -1,7 +1,5 @@
 """GALAXY (He et al. 2022): generation, selection, act prediction and a gated consistency term."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The tagger as a part of a model: fitted on shards, stored with the weights, and scored."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from actwise.corpus import limits, records
 from actwise.corpus.log import ReadLog
@@ -14,7 +13,6 @@ from actwise.corpus.tables.partitions import TablePartition, scatter
 from actwise.shards.pipeline.jobs import Result, Runner
 from actwise.storage import Location
 
-T = TypeVar("T")
 JOB_BYTES = 32 * limits.MIB
 _USUAL_COMPRESSION = 4
 _PART_NUMBER = re.compile(r"(?<=/)part-\d+[^/]*$|-\d{5}-of-\d{5}[^/]*$")
@@ -62,7 +60,7 @@ def plan(
     return list(pack(partitions, job_bytes))
 
 
-def pack(sized: Iterable[tuple[T, int]], capacity: int) -> Iterator[list[T]]:
+def pack[T](sized: Iterable[tuple[T, int]], capacity: int) -> Iterator[list[T]]:
     """Consecutive items, up to the capacity. A larger item goes alone."""
     items: list[T] = []
     filled = 0

@@ -18,7 +18,7 @@ from actwise.storage import Location
 from actwise.tasks.corpus import is_prepared
 from actwise.tracking.gauges import Gauges
 from actwise.training.config import FinetuneConfig, PretrainConfig
-from actwise.training.preparation.defaults import ENGLISH, C, with_preset
+from actwise.training.preparation.defaults import ENGLISH, with_preset
 from actwise.training.preparation.initial_model import InitialModel
 from actwise.training.preparation.task_data import check_task_files, task_shards
 from actwise.training.run import SHARDS
@@ -27,7 +27,7 @@ from actwise.training.watcher import Watcher
 _SAMPLED_DIALOGS = 1000
 
 
-def with_data(
+def with_data[C: PretrainConfig](
     given: C, preset: str, into: Location, watcher: Watcher
 ) -> tuple[C, InitialModel, list[Location]]:
     """The settings with their defaults, the model to start from, and a new run's shard sets."""

@@ -1,7 +1,7 @@
 """Fills in the settings that depend on the hardware, the recipe and the starting model."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 from actwise.errors import UserError
 from actwise.model import hub
@@ -11,8 +11,6 @@ from actwise.shards.options import DEFAULT_TOKENIZER, MULTILINGUAL_TOKENIZER
 from actwise.storage import Location
 from actwise.training.config import PretrainConfig
 from actwise.training.preparation.initial_model import InitialModel
-
-C = TypeVar("C", bound=PretrainConfig)
 
 LARGE = "Qwen/Qwen3-0.6B"
 BACKBONES = {
@@ -41,7 +39,7 @@ _STEPS_FOR_FEW_LABELS = 600
 _FEWEST_STEPS_PER_EPOCH = 500
 
 
-def with_preset(config: C, default: str) -> tuple[C, InitialModel]:
+def with_preset[C: PretrainConfig](config: C, default: str) -> tuple[C, InitialModel]:
     recipe, made_for = config.recipe_settings, _tokenizer_of_shards(config)
     if default == "large" and (made_for in ENGLISH or "decoder" not in recipe.families):
         default = "base"
@@ -97,14 +95,14 @@ def _learning_rate(backbone: BackboneConfig) -> float:
     return max(lr, min(10 * lr, 1e-3)) if backbone.lora_rank else lr
 
 
-def with_batch_for(config: C, gpus: int, replies: int) -> C:
+def with_batch_for[C: PretrainConfig](config: C, gpus: int, replies: int) -> C:
     """Each GPU gets the preset's batch, as far as that leaves an epoch enough steps."""
     assert config.batch
     most = max(1, replies // (config.batch * _FEWEST_STEPS_PER_EPOCH))
     return config.model_copy(update={"batch": config.batch * min(gpus, most)})
 
 
-def with_length(config: C, replies: int, labeled: int) -> C:
+def with_length[C: PretrainConfig](config: C, replies: int, labeled: int) -> C:
     """Fills in the steps, and how often to validate."""
     assert config.batch
     epochs, fewest, validations = (25, 600, 8) if config.is_task else (3, 150, 4)
