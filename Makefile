@@ -1,5 +1,7 @@
 PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
+INSTALLER ?= $(BIN)/pip
+EXTRAS ?= dev
 
 .PHONY: install pretrain test test-large lint gpu-check
 
@@ -7,7 +9,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALLER) install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@
 
 pretrain: install

@@ -1,5 +1,6 @@
 """Shortens the seconds that importing torch, Ray and DeepSpeed takes."""
 
+import atexit
 import contextlib
 import gc
 from collections.abc import Iterator
@@ -18,3 +19,4 @@ def long_lived_imports() -> Iterator[None]:
     yield
     if not gc.get_freeze_count():  # A sweep's worker comes here for each trial.
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Or Triton would list its frozen objects as leaks.

@@ -90,8 +90,12 @@ class Location:
         return bool(self.info().type != fs.FileType.NotFound)
 
     def children(self) -> list[Location]:
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self / name for name in sorted(info.base_name for info in found)]
+        # On GCS, pyarrow lists a folder only if it has a marker object, but finds all files below.
+        is_deep = self.filesystem.type_name == "gcs"
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=is_deep)
+        paths = (info.path for info in self.filesystem.get_file_info(selector))
+        names = {path.removeprefix(self.path).lstrip("/").partition("/")[0] for path in paths}
+        return [self / name for name in sorted(names)]
 
     def read(self, offset: int = 0) -> bytes:
         """The bytes from `offset` on, all of one version even if the file is being replaced."""
@@ -173,7 +177,8 @@ class Location:
     def remove(self) -> None:
         kind = self.info().type
         if kind == fs.FileType.Directory:
-            self.filesystem.delete_dir(self.path)
+            with contextlib.suppress(FileNotFoundError):  # On GCS it may have had no marker object.
+                self.filesystem.delete_dir(self.path)
         elif kind != fs.FileType.NotFound:
             self.filesystem.delete_file(self.path)
 

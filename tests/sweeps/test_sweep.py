@@ -164,7 +164,7 @@ def test_the_printed_url_shows_the_runs_of_a_moved_project_until_hang_up(swept, 
         page.goto(url)
         page.get_by_role("link", name=MARKUP).first.click()
         page.get_by_text("Sample replies").first.wait_for()
-        page.get_by_text("kl=1.0 ratio=0.5 #0").first.wait_for(state="attached")
+        page.get_by_text("kl=1 ratio=0.5 #0").first.wait_for(state="attached")
         overflow(page, 1280)
         ui.send_signal(signal.SIGHUP)
         ui.wait(60)

@@ -39,7 +39,7 @@ def run(tmp_path):
     run = Location.of(tmp_path / "run")
     write(run, 1, 3)
     (run / "config.yaml").write(b"")
-    (run / "summary.json").write_record(1, {})
+    (run / "summary.json").write_record(1, {"best_step": 3})
     return run
 
 

@@ -85,10 +85,9 @@ def scores_of(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def loggable(model: Location) -> Location | None:
-    """None for a model too large to copy to MLflow unasked."""
-    return (
-        model if sum(file.info().size for file in model.children()) <= _MOST_MODEL_BYTES else None
-    )
+    """None for a model that is gone, or too large to copy to MLflow unasked."""
+    size = sum(file.info().size for file in model.children())
+    return model if 0 < size <= _MOST_MODEL_BYTES else None
 
 
 def conclude(
