@@ -51,9 +51,14 @@ class LayerCache:
         return fused_attention(grouped, keys, values, bias).reshape(count, -1)
 
     def keep(self, rows: Tensor) -> None:
+        """Only rows that change their place are copied, unless there are more than before."""
         used = self.kept[..., : self.used, :]
-        self.kept = used.new_empty(2, len(rows), *self.kept.shape[2:])
-        self.kept[..., : self.used, :] = used.index_select(1, rows)
+        moved = places = torch.arange(len(rows), device=rows.device)
+        if len(rows) > used.shape[1]:
+            self.kept = used.new_empty(2, len(rows), *self.kept.shape[2:])
+        else:
+            self.kept, moved = self.kept[:, : len(rows)], places[rows != places]
+        self.kept[:, moved, :, : self.used] = used[:, rows[moved]]
         self.bias = self.bias[rows]
         if self.by_position:
             self.by_position = self.by_position[0], self.by_position[1][rows]

@@ -14,7 +14,7 @@ from actwise.generation.settings import Decoding
 from actwise.model.backbone import Backbone
 
 _CACHED_NUMBERS = {"cpu": 1 << 27, "cuda": 1 << 31}
-_MOST_SEQUENCES = 512
+_MOST_SEQUENCES = {"cpu": 256, "cuda": 512}
 
 
 class Continuation(Protocol):
@@ -91,10 +91,10 @@ class Search:
         """Prompts of like length, as many as a cache of bounded size holds."""
         decoding, tokens = self.decoding, cached_tokens(self.stack)
         waiting = sorted(range(len(lengths)), key=lambda at: -lengths[at])
-        first = 0
+        first, most = 0, _MOST_SEQUENCES[self.stack.slot.device.type]
         while first < len(waiting):
-            max_steps = min(_MOST_SEQUENCES, tokens // lengths[waiting[first]])
-            count = max(1, max_steps // decoding.beams)
+            sequences = min(most, tokens // lengths[waiting[first]])
+            count = max(1, sequences // decoding.beams)
             yield waiting[first : first + count]
             first += count
 
@@ -102,35 +102,32 @@ class Search:
         self, rows: Continuation, prompts: list[int], found: list[list[Hypothesis]], max_steps: int
     ) -> None:
         device = self.stack.slot.device
-        hypotheses: list[Hypothesis | None] = [Hypothesis(prompt, []) for prompt in prompts]
+        hypotheses = [Hypothesis(prompt, []) for prompt in prompts]
         for step in range(max_steps):
             choices = self._choices(rows.logits().float(), hypotheses, step)
             grow = self._grow_beams if self.decoding.beams > 1 else self._grow
             grown = grow(hypotheses, choices, found)
             if not grown or step == max_steps - 1:
                 break
-            # Dropping rows copies the cache, so finished sequences stay in it until they are many.
-            if self.decoding.beams > 1 or 4 * len(grown) <= 3 * len(hypotheses):
+            if self.decoding.beams > 1 or len(grown) < len(hypotheses):
+                grown = grown if self.decoding.beams > 1 else _filling_gaps(grown)
                 rows.keep(torch.tensor([row for row, _ in grown], device=device))
-                hypotheses = [hypothesis for _, hypothesis in grown]
-            else:
-                by_row = dict(grown)
-                hypotheses = [by_row.get(row) for row in range(len(hypotheses))]
-            rows.feed(torch.tensor([p.tokens[-1] if p else 0 for p in hypotheses], device=device))
+            hypotheses = [hypothesis for _, hypothesis in grown]
+            rows.feed(torch.tensor([one.tokens[-1] for one in hypotheses], device=device))
         for _, hypothesis in grown:
             found[hypothesis.prompt].append(hypothesis)
 
     def _grow(
         self,
-        hypotheses: list[Hypothesis | None],
+        hypotheses: list[Hypothesis],
         choices: list[list[tuple[int, float]]],
         found: list[list[Hypothesis]],
     ) -> list[tuple[int, Hypothesis]]:
         grown = []
         for row, (hypothesis, ((token, _),)) in enumerate(zip(hypotheses, choices)):
-            if hypothesis and token == self.end:
+            if token == self.end:
                 found[hypothesis.prompt].append(hypothesis)
-            elif hypothesis:
+            else:
                 hypothesis.tokens.append(token)
                 grown.append((row, hypothesis))
                 if self.on_token:
@@ -139,14 +136,13 @@ class Search:
 
     def _grow_beams(
         self,
-        hypotheses: list[Hypothesis | None],
+        hypotheses: list[Hypothesis],
         choices: list[list[tuple[int, float]]],
         found: list[list[Hypothesis]],
     ) -> list[tuple[int, Hypothesis]]:
         """A beam narrows by one for each sequence that it finishes."""
         options: dict[int, list[tuple[float, int, int, Hypothesis]]] = {}
         for row, (hypothesis, tokens) in enumerate(zip(hypotheses, choices)):
-            assert hypothesis
             options.setdefault(hypothesis.prompt, []).extend(
                 (hypothesis.score + gain, row, token, hypothesis)
                 for token, gain in tokens
@@ -169,7 +165,7 @@ class Search:
         return grown
 
     def _choices(
-        self, logits: Tensor, hypotheses: list[Hypothesis | None], step: int
+        self, logits: Tensor, hypotheses: list[Hypothesis], step: int
     ) -> list[list[tuple[int, float]]]:
         """Each row's next tokens with their log-probabilities, which only beams need."""
         decoding = self.decoding
@@ -177,9 +173,7 @@ class Search:
         if step < decoding.min_tokens:
             logits[:, self.stack.head_rows[self.end]] = -math.inf
         if step and (decoding.repetition_penalty != 1 or decoding.no_repeat_ngram):
-            written = [
-                hypothesis.tokens if hypothesis else [self.end] * step for hypothesis in hypotheses
-            ]
+            written = [hypothesis.tokens for hypothesis in hypotheses]
             self._penalize_repeats(
                 logits, self.stack.head_rows[torch.tensor(written, device=logits.device)]
             )
@@ -195,10 +189,7 @@ class Search:
             choices = [[(self._ids[place], gain) for place, gain in row] for row in choices]
         if self.grammar:
             for row, hypothesis in enumerate(hypotheses):
-                if (
-                    hypothesis
-                    and (forced := self.grammar(hypothesis.prompt, hypothesis.tokens)) is not None
-                ):
+                if (forced := self.grammar(hypothesis.prompt, hypothesis.tokens)) is not None:
                     choices[row] = [(forced, 0.0)]
         return choices
 
@@ -212,7 +203,7 @@ class Search:
             rows, starts = (grams[..., :-1] == tail).all(-1).nonzero(as_tuple=True)
             logits[rows, grams[rows, starts, -1]] = -math.inf
 
-    def _sample(self, logits: Tensor, hypotheses: list[Hypothesis | None], step: int) -> list[int]:
+    def _sample(self, logits: Tensor, hypotheses: list[Hypothesis], step: int) -> list[int]:
         decoding, places = self.decoding, None
         if decoding.top_k or decoding.top_p < 1:
             logits, places = logits.topk(min(decoding.top_k or logits.shape[1], logits.shape[1]))
@@ -222,7 +213,7 @@ class Search:
                 probabilities.cumsum(-1) - probabilities < decoding.top_p
             )
         reach = probabilities.cumsum(-1)
-        keys = self._keys[[hypothesis.prompt if hypothesis else 0 for hypothesis in hypotheses]]
+        keys = self._keys[[hypothesis.prompt for hypothesis in hypotheses]]
         draws = torch.from_numpy(1 - uniform(keys, decoding.seed, step)).to(reach)
         chosen = torch.searchsorted(reach, draws[:, None] * reach[:, -1:])
         return (chosen if places is None else places.gather(1, chosen)).flatten().tolist()
@@ -231,6 +222,12 @@ class Search:
         return -hypothesis.score / math.pow(
             (5 + len(hypothesis.tokens)) / 6, self.decoding.length_penalty
         )
+
+
+def _filling_gaps(grown: list[tuple[int, Hypothesis]]) -> list[tuple[int, Hypothesis]]:
+    """The last rows take the places of finished ones, so that the cache moves few."""
+    staying, last = dict(grown), reversed(grown)
+    return [(row, staying[row]) if row in staying else next(last) for row in range(len(grown))]
 
 
 def cached_tokens(stack: Backbone) -> int:
