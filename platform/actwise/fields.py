@@ -1,9 +1,12 @@
 """Dataclass fields that are also command-line flags. Declaring them needs no pydantic."""
 
 import dataclasses
+import operator
 import typing
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from actwise.errors import UserError
 
 
 class Flag(NamedTuple):
@@ -32,3 +35,12 @@ def flags_of(cls: Any) -> dict[str, Flag]:
         for f in dataclasses.fields(cls)
         if f.metadata
     }
+
+
+def check_limits(cls: Any, given: Mapping[str, Any]) -> None:
+    """For values that come from Python, and not from flags."""
+    for field in dataclasses.fields(cls):
+        if (value := given.get(field.name)) is not None:
+            limits = field.metadata["bounds"].items()
+            if not all(getattr(operator, test)(value, limit) for test, limit in limits):
+                raise UserError(f"`{field.name}` cannot be {value}. {field.metadata['help']}")

@@ -51,15 +51,22 @@ def replies(folder):
 def post(model, body, content_type="application/json"):
     from mlflow.pyfunc.scoring_server import invocations
 
+    schema = model.metadata.get_input_schema()
     text = body if isinstance(body, str) else json.dumps(body)
-    return json.loads(invocations(text, content_type, model, None).response)
+    return json.loads(invocations(text, content_type, model, schema).response)
 
 
 def test_a_lone_dialog_gets_its_own_reply(model, replies):
     for dialog in (TAXI, THANKS, LONGER):
         assert model.predict({"messages": dialog}) == replies([dialog])
         assert post(model, {"messages": dialog}) == replies([dialog])
-    assert model.predict("i need a taxi") == replies([TAXI])
+    assert model.predict([{"messages": TAXI}, {"messages": LONGER}]) == replies([TAXI, LONGER])
+
+
+def test_options_are_followed(model, replies):
+    expected = replies([TAXI], temperature=1, max_tokens=3)
+    assert post(model, {"messages": TAXI, "temperature": 1, "max_tokens": 3}) == expected
+    assert expected != replies([TAXI], max_tokens=3)
 
 
 @pytest.mark.parametrize(
@@ -68,9 +75,6 @@ def test_a_lone_dialog_gets_its_own_reply(model, replies):
         ({"inputs": {"messages": LONGER}}, [LONGER]),
         ({"inputs": {"messages": [TAXI, THANKS]}}, [TAXI, THANKS]),
         ({"inputs": [{"messages": TAXI}, {"messages": LONGER}]}, [TAXI, LONGER]),
-        ({"inputs": ["i need a taxi", "thanks for the hotel"]}, [TAXI, THANKS]),
-        ({"inputs": "i need a taxi"}, [TAXI]),
-        ({"inputs": []}, []),
         ({"instances": [{"messages": LONGER}]}, [LONGER]),
         ({"instances": [{"messages": TAXI}, {"messages": THANKS}]}, [TAXI, THANKS]),
         (
@@ -90,19 +94,18 @@ def test_each_standard_request_body_gets_a_reply_for_each_dialog(model, replies,
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ({"prompt": "i need a taxi"}, "does not take `prompt`"),
-        ({"messages": TAXI, "temperature": 1}, "does not take `temperature`"),
+        ({"prompt": "i need a taxi"}, "missing inputs ['messages']"),
+        ({"messages": TAXI, "temperature": -1}, "temperature"),
         ({"messages": []}, "at least one message"),
-        ({"messages": "i need a taxi"}, "at messages: Input should be a valid list"),
+        ({"messages": "i need a taxi"}, "Expected data to be list"),
         ({"messages": [{"content": "hello"}]}, "messages.0.role"),
         ({"messages": [*TAXI, {"role": "customer", "content": "x"}]}, "messages.1.role"),
         ({"messages": [{"role": "user", "content": 5}]}, "messages.0.content"),
-        ({"messages": TAXI, "persona": "i like buses"}, "at persona"),
-        ({"inputs": {}}, "at messages: Field required"),
-        ({"inputs": [1, 2]}, "Dialog 1"),
-        ({"inputs": [{"messages": TAXI}, {"text": "hello"}]}, "Dialog 2"),
+        ({"messages": TAXI, "persona": [5]}, "at persona"),
+        ({"inputs": ["i need a taxi"]}, "messages"),
+        ({"inputs": [{"messages": TAXI}, {"messages": [{"text": "hello"}]}]}, "Dialog 2"),
         ({"inputs": {"messages": [TAXI, THANKS], "persona": [["x"]]}}, "each of the 2 dialogs"),
-        ({"instances": [{"messages": "one"}, {"messages": "two"}]}, "one dialog or several"),
+        ({"instances": [{"messages": "one"}, {"messages": "two"}]}, "to be list"),
     ],
 )
 def test_bad_input_is_a_bad_request_that_names_the_cause(model, body, message):
@@ -116,5 +119,5 @@ def test_bad_input_is_a_bad_request_that_names_the_cause(model, body, message):
 def test_messages_that_a_csv_has_turned_into_text_are_not_answered(model):
     from mlflow.exceptions import MlflowException
 
-    with pytest.raises(MlflowException, match="valid list"):
+    with pytest.raises(MlflowException, match="Expected data to be list"):
         post(model, f'messages\n"{TAXI}"\n', "text/csv")

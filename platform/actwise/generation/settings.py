@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actwise.errors import UserError
-from actwise.fields import setting
+from actwise.fields import check_limits, setting
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Decoding:
 
     def changed(self, **given: Any) -> Decoding:
         """Asking for samples turns a recipe's beams off, and the other way round."""
+        check_limits(self, given)
         implied: dict[str, Any] = {}
         if given.get("beams", 1) > 1:
             implied = {"temperature": 0.0}

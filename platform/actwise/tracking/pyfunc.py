@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _NAME = "model"
 _NEEDED = "torch transformers tokenizers safetensors peft numpy scipy pyarrow pydantic pyyaml"
 _NEEDED += " filelock msgspec xxhash rapidfuzz psutil"
+_OPTIONS = {"temperature": "double", "top_p": "double", "max_tokens": "long", "seed": "long"}
 _EXAMPLE = {"messages": [{"role": "user", "content": "Hello"}]}
 
 
@@ -69,14 +70,15 @@ def _signature() -> Any:
     """A message may have any keys, so that a reply can be sent back as it came."""
     from mlflow.models import ModelSignature
     from mlflow.types import DataType
-    from mlflow.types.schema import AnyType, Array, ColSpec, Schema
+    from mlflow.types.schema import AnyType, Array, ColSpec, ParamSchema, ParamSpec, Schema
 
     texts = Array(DataType.string)
-    grounds = [ColSpec(texts, name, required=False) for name in ("persona", "knowledge")]
+    grounds = [ColSpec(AnyType(), name, required=False) for name in ("persona", "knowledge")]
     outputs = [ColSpec(DataType.string, name) for name in ("role", "content")]
     return ModelSignature(
         Schema([ColSpec(Array(AnyType()), "messages"), *grounds]),
         Schema([*outputs, ColSpec(texts, "acts")]),
+        ParamSchema([ParamSpec(name, kind, None) for name, kind in _OPTIONS.items()]),
     )
 
 
@@ -93,7 +95,8 @@ class _Responder:
 
         try:
             records = read_dialogs(dialogs)
-            return self.model.replies(records) if records else []
+            given = {name: value for name, value in (params or {}).items() if value is not None}
+            return self.model.replies(records, **given) if records else []
         except UserError as error:  # MLflow's server hides the message of any other exception.
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
