@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from actwise.errors import UserError
+from actwise.serving.batcher import Batcher
 from actwise.serving.config import is_loopback
 from actwise.serving.protocol import (
     MOST_BYTES,
@@ -27,7 +27,6 @@ from actwise.serving.protocol import (
 from actwise.startup import long_lived_imports
 from actwise.storage import Location
 
-BATCH = 64
 _JSON = "application/json"
 _PAGES = {"/": ("chat.html", "text/html"), "/chat.js": ("chat.js", "text/javascript")}
 _PAGE_POLICY = (
@@ -49,7 +48,7 @@ class ChatServer:
 
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))
         self._responder = Responder(dialog_model(load_model(folder, best_device(device))))
-        self._name, self._key = name, key
+        self._name, self._key, self._batched = name, key, Batcher(self._answer)
 
     async def __call__(self, request: Request) -> Response:
         try:
@@ -91,8 +90,7 @@ class ChatServer:
         def on_text(text: str) -> None:
             loop.call_soon_threadsafe(texts.put_nowait, text)
 
-        batched: Any = self._answer
-        answering = asyncio.ensure_future(batched(Turn(request, on_text)))
+        answering = asyncio.create_task(self._batched(Turn(request, on_text)))
         answering.add_done_callback(lambda _: texts.put_nowait(None))
         first, completion = await texts.get(), Completion(self._name)
         if first is None and isinstance(error := answering.result(), UserError):
@@ -118,7 +116,6 @@ class ChatServer:
 
         return StreamingResponse(chunks(first), media_type="text/event-stream")
 
-    @serve.batch(max_batch_size=BATCH, batch_wait_timeout_s=0.005)
     async def _answer(self, turns: list[Any]) -> list[Reply | UserError]:
         answering = self._thread.submit(self._responder.answer, turns)
         return list(await asyncio.wrap_future(answering))

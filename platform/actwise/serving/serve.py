@@ -8,6 +8,7 @@ from typing import Any
 from actwise import cluster
 from actwise.engine.checkpoints import model_folder
 from actwise.errors import UserError
+from actwise.serving.batcher import BATCH
 from actwise.serving.config import ServeConfig
 from actwise.storage import Location
 
@@ -25,7 +26,7 @@ def serving(config: ServeConfig, say: Callable[[str], None]) -> Iterator[str]:
         from ray import serve
 
         from actwise.launch.placement import place
-        from actwise.serving.app import BATCH, ChatServer
+        from actwise.serving.app import ChatServer
 
         if serve.status().proxies:  # Its proxy would listen wherever it already does.
             raise UserError("Ray Serve already runs on this cluster. Stop it, or use another.")
