@@ -8,7 +8,7 @@ import torch
 
 from actwise.batches.layouts import Example
 from actwise.evaluation.held_out import sum_dicts
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.recipe import Galaxy

@@ -18,7 +18,7 @@ def load(path: str | os.PathLike[str], device: str | None = None) -> DialogModel
     folder = model_folder(path)
     from actwise.inference.loading import load_model
     from actwise.inference.task_model import dialog_model
-    from actwise.model.devices import best_device
+    from actwise.model.hardware.devices import best_device
 
     return dialog_model(load_model(folder, device or best_device()))
 

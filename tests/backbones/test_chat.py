@@ -12,7 +12,7 @@ from actwise.batches.layouts import Views
 from actwise.batches.sampling import Split
 from actwise.convert.export import export
 from actwise.errors import UserError
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.collator import Collator
 from tests import jobs, toys
 from tests.backbones import families

@@ -12,7 +12,7 @@ import actwise
 from actwise.launch.driver import ray_trainer
 from actwise.launch.settings import LaunchSettings, Placement
 from actwise.launch.worker import join_ranks, load_trainer
-from actwise.model.memory import Strategy, Workload
+from actwise.model.hardware.memory import Strategy, Workload
 from actwise.model.spec import BackboneConfig
 from tests import jobs
 

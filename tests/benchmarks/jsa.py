@@ -14,7 +14,7 @@ import torch.nn.functional as F
 
 import actwise
 from actwise.batches.sampling import Split
-from actwise.model.compute import choose_compute
+from actwise.model.hardware.compute import choose_compute
 from actwise.recipes.base import REPLIES, random_keys, split_replies
 from actwise.recipes.collator import Collator
 from actwise.recipes.step import Method, Step

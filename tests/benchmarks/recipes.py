@@ -21,8 +21,8 @@ import yaml
 
 from actwise.batches.sampling import Sampler
 from actwise.inference.loading import read_tensors
-from actwise.model.compute import Compute, choose_compute
-from actwise.model.devices import best_device
+from actwise.model.hardware.compute import Compute, choose_compute
+from actwise.model.hardware.devices import best_device
 from actwise.recipes.base import REPLIES, split_replies
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import recipe_class

@@ -60,7 +60,7 @@ def output_of(*command, env=KEEP_MEMORY, cwd=None):
 
 def time_baseline(args, records, folder, micro):
     """It takes each example once, so a small corpus is repeated."""
-    from actwise.model.devices import best_device, best_precision
+    from actwise.model.hardware.devices import best_device, best_precision
 
     enough = itertools.islice(itertools.cycle(records), args.batch * (args.baseline_steps + 1))
     (dialogs := folder / "baseline.jsonl").write_text("\n".join(map(json.dumps, enough)))

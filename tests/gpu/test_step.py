@@ -4,8 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from actwise.model.compute import Compute
-from actwise.model.kernels import PLAIN, Kernels
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.kernels import PLAIN, Kernels
 from tests import plain, toys
 
 GPU = torch.device("cuda", 0)

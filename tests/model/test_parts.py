@@ -11,9 +11,9 @@ from torch.testing import assert_close
 from actwise.batches.packing import SLOT, Segment, pack
 from actwise.errors import UserError
 from actwise.model import hub
-from actwise.model.compute import Compute
-from actwise.model.devices import to_device
 from actwise.model.dropout import dropout
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.devices import to_device
 from actwise.model.lm_head import summed_nll
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.stack import Stack

@@ -20,7 +20,7 @@ from actwise.generation.search import Search
 from actwise.launch.driver import ray_trainer
 from actwise.launch.settings import LaunchSettings, Placement
 from actwise.launch.worker import join_ranks, load_trainer
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.base import REPLIES, split_replies, with_reply
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import RECIPES, settings_class

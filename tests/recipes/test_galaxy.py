@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from actwise.batches.layouts import Example
-from actwise.model.compute import Compute
-from actwise.model.kernels import Kernels
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.kernels import Kernels
 from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.recipe import GalaxyTargets, divergence, gate
 from tests import plain, toys

@@ -9,7 +9,7 @@ import torch
 
 from actwise.batches.sampling import Split
 from actwise.generation.settings import Decoding
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.base import random_keys, split_replies
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import recipe_class

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from actwise.batches.layouts import Example
 from actwise.generation.settings import Decoding
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.stack import Stack
 from actwise.recipes.base import REPLIES, Recipe, with_reply

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import actwise
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.tagging import StoredTagger
 from actwise.shards.turn import ASSISTANT, USER, Turn

@@ -11,7 +11,7 @@ import actwise
 from actwise.batches.layouts import Example, Views
 from actwise.batches.sampling import Split
 from actwise.errors import UserError
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.base import Recipe
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import RECIPES, recipe_class, settings_class

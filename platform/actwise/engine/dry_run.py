@@ -11,8 +11,8 @@ import torch
 
 from actwise.engine.job import Job, Supervisor
 from actwise.engine.trainer import Trainer
-from actwise.model.devices import memory_bytes, peak_memory_gb
 from actwise.model.files import checkpoint_groups
+from actwise.model.hardware.devices import memory_bytes, peak_memory_gb
 
 _MOST_STEPS, _ENOUGH_SECONDS, _VALID_EXAMPLES = 20, 10, 64
 

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from actwise.model.compute import Compute
-from actwise.model.devices import now
-from actwise.model.kernels import PLAIN, Kernels
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.devices import now
+from actwise.model.hardware.kernels import PLAIN, Kernels
 from actwise.recipes.base import Recipe
 from actwise.recipes.step import MicroBatch
 

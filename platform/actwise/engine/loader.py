@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from actwise.batches.layouts import Example
 from actwise.batches.sampling import Sampler
-from actwise.model.devices import to_device
+from actwise.model.hardware.devices import to_device
 from actwise.recipes.collator import Collator
 from actwise.recipes.step import MicroBatch
 

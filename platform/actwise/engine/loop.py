@@ -20,7 +20,7 @@ from actwise.evaluation.held_out import sample_replies
 from actwise.evaluation.metrics import as_error
 from actwise.inference.loading import load_model
 from actwise.lease import check_owner
-from actwise.model.devices import peak_memory_gb
+from actwise.model.hardware.devices import peak_memory_gb
 from actwise.model.spec import SPEC, TOKENIZER, weight_files
 from actwise.tracking.metrics import MetricsRow, MetricsWriter
 

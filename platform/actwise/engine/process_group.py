@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from actwise.cluster import listen_on
-from actwise.model.devices import check_gpu
+from actwise.model.hardware.devices import check_gpu
 
 
 def join_process_group(

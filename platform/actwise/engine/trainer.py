@@ -22,11 +22,16 @@ from actwise.engine.zero import Engine, Totals
 from actwise.evaluation.held_out import baselines, held_out_batches, pass_metrics, sum_dicts
 from actwise.evaluation.tasks import validate_task
 from actwise.inference.loading import read_tensors, read_weights
-from actwise.model.compute import Compute
-from actwise.model.devices import best_precision, ceiling_flops, memory_bytes, peak_memory_gb
-from actwise.model.kernels import PLAIN, Kernels
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.devices import (
+    best_precision,
+    ceiling_flops,
+    memory_bytes,
+    peak_memory_gb,
+)
+from actwise.model.hardware.kernels import PLAIN, Kernels
+from actwise.model.hardware.memory import Strategy, Workload
 from actwise.model.lm_head import VocabularySampler
-from actwise.model.memory import Strategy, Workload
 from actwise.recipes.base import Recipe
 from actwise.recipes.collator import Collator
 from actwise.recipes.registry import recipe_class

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from actwise.engine.settings import TrainerSettings
 from actwise.evaluation.held_out import sum_dicts
-from actwise.model.compute import Compute
-from actwise.model.memory import ZERO_3_WINDOW, Strategy
+from actwise.model.hardware.compute import Compute
+from actwise.model.hardware.memory import ZERO_3_WINDOW, Strategy
 from actwise.recipes.collator import Collator
 from actwise.recipes.step import MicroBatch
 

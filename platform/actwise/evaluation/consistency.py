@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from actwise.errors import UserError
-from actwise.model.devices import best_device
+from actwise.model.hardware.devices import best_device
 
 _PAIRS_AT_ONCE = 64
 _WORTH = {"entailment": 1, "neutral": 0, "contradiction": -1}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from actwise.batches.sampling import Split
 from actwise.inference.task_model import dialog_model
-from actwise.model.compute import Compute
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.base import Recipe, joined
 from actwise.recipes.collator import Collator
 from actwise.recipes.galaxy.recipe import gate

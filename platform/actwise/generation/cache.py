@@ -13,7 +13,7 @@ from actwise.generation.prefixes import PrefixCache
 from actwise.model.attention import PositionBias, fused_attention
 from actwise.model.backbone import Attention, Backbone, Memory
 from actwise.model.cross_attention import with_zero_row
-from actwise.model.devices import padding_multiple, product_dtype, to_device
+from actwise.model.hardware.devices import padding_multiple, product_dtype, to_device
 
 
 class LayerCache:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from actwise.model import lora
-from actwise.model.devices import best_precision
+from actwise.model.hardware.devices import best_precision
 from actwise.model.spec import TOKENIZER, WEIGHTS, ModelSpec, weight_files
 from actwise.recipes.base import Recipe
 from actwise.recipes.registry import recipe_class

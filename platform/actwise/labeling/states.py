@@ -10,8 +10,8 @@ from actwise.corpus.text.spelling import State
 from actwise.inference.loading import load_model
 from actwise.inference.rollout import infer
 from actwise.labeling.models import Labeler
-from actwise.model.compute import choose_compute
-from actwise.model.devices import best_device
+from actwise.model.hardware.compute import choose_compute
+from actwise.model.hardware.devices import best_device
 from actwise.recipes.task.supervised import Supervised
 from actwise.storage import Location
 from actwise.tasks.dialogs import Said, TaskDialog, exchanges_of

@@ -9,8 +9,8 @@ from actwise import cluster
 from actwise.errors import UserError
 from actwise.inference.loading import load_model
 from actwise.launch.settings import Placement
-from actwise.model.compute import choose_compute
-from actwise.model.devices import best_device
+from actwise.model.hardware.compute import choose_compute
+from actwise.model.hardware.devices import best_device
 from actwise.recipes.base import Recipe
 from actwise.storage import Location
 

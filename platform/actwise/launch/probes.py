@@ -41,7 +41,7 @@ class Probe:
         }
 
     def _gpu_problem(self) -> tuple[str, str] | None:
-        from actwise.model.devices import check_gpu
+        from actwise.model.hardware.devices import check_gpu
 
         try:
             for index in range(self._gpus):
@@ -65,7 +65,7 @@ class Probe:
         import torch.distributed as dist
 
         from actwise.engine.process_group import join_process_group
-        from actwise.model.devices import best_precision, ceiling_flops
+        from actwise.model.hardware.devices import best_precision, ceiling_flops
 
         torch.set_num_threads(max(1, self._cpus))
         cards = [torch.device("cuda", index) for index in range(self._gpus * gpu)]
@@ -92,7 +92,7 @@ def _in_group(group: Any, tensors: list[torch.Tensor]) -> None:
 def _gb_per_second(devices: list[torch.device], all_reduce: Any) -> float:
     import torch
 
-    from actwise.model.devices import now
+    from actwise.model.hardware.devices import now
 
     tensors = [torch.zeros(_REDUCED_FLOATS[device.type], device=device) for device in devices]
     seconds = []

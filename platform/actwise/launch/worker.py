@@ -77,7 +77,7 @@ def load_trainer(
     # DeepSpeed imports MLflow if it can, which takes seconds. No worker talks to MLflow.
     sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
     with long_lived_imports():
-        from actwise.model.devices import check_gpu
+        from actwise.model.hardware.devices import check_gpu
 
         if on_gpu:  # Before DeepSpeed, which would fail on such a card with a traceback.
             check_gpu(card_index())

@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 from actwise.batches.layouts import MAX_TURNS, WINDOW_TURNS
 from actwise.batches.packing import SLOT, Pack
 from actwise.model.attention import AttentionMask, PositionBias, attend, attention_dtype
-from actwise.model.devices import pad_rows, product_dtype
-from actwise.model.kernels import PLAIN, Kernels
+from actwise.model.hardware.devices import pad_rows, product_dtype
+from actwise.model.hardware.kernels import PLAIN, Kernels
 from actwise.model.lm_head import Candidates, sampled_nll, summed_nll, token_nll
 from actwise.model.spec import ModelSpec
 

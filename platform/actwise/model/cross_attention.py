@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from actwise.batches.packing import BlockMask, Pack, cross_block_mask
 from actwise.model.attention import AttentionMask, attend, attention_dtype
 from actwise.model.backbone import Attention, Memory
-from actwise.model.devices import product_dtype, to_device
+from actwise.model.hardware.devices import product_dtype, to_device
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.stack import Layer, Stack
 

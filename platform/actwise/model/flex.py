@@ -9,8 +9,8 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from actwise.batches.packing import Pack
 from actwise.model.attention import bias_for_each_turn
-from actwise.model.devices import TILE, pad_rows
-from actwise.model.kernels import compiled
+from actwise.model.hardware.devices import TILE, pad_rows
+from actwise.model.hardware.kernels import compiled
 
 _KERNEL_OPTIONS: Any = {"IS_DIVISIBLE": True, "BACKEND": "TRITON"}
 """Rows are padded to whole tiles, so the kernel needs no bounds checks."""

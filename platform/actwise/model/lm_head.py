@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from actwise.model.devices import pad_rows, product_dtype
+from actwise.model.hardware.devices import pad_rows, product_dtype
 from actwise.shards.turn import Ints
 
 CPU_ROWS, GPU_ROWS = 512, 8192

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from actwise.batches.packing import Pack
 from actwise.model.backbone import Attention, Backbone, Memory, new_embedding
 from actwise.model.dropout import add_dropped, dropout
-from actwise.model.kernels import compiled
+from actwise.model.hardware.kernels import compiled
 from actwise.model.spec import BackboneConfig, ModelSpec
 from actwise.model.weights import from_transformers
 

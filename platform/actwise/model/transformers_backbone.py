@@ -20,7 +20,7 @@ from actwise.model import lora
 from actwise.model.attention import PositionBias, SlidingWindow
 from actwise.model.backbone import Attention, Backbone, Memory, copy_fitting
 from actwise.model.dropout import dropout
-from actwise.model.kernels import compiled
+from actwise.model.hardware.kernels import compiled
 from actwise.model.spec import ModelSpec
 
 _IMPLEMENTATION = "actwise"

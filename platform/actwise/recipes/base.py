@@ -22,8 +22,8 @@ from actwise.generation.prefixes import PrefixCache
 from actwise.generation.search import Search, cached_tokens
 from actwise.generation.settings import Decoding
 from actwise.model.backbone import Backbone, copy_fitting
-from actwise.model.devices import padding_multiple, to_device
-from actwise.model.kernels import Kernels
+from actwise.model.hardware.devices import padding_multiple, to_device
+from actwise.model.hardware.kernels import Kernels
 from actwise.model.lora import plain_name
 from actwise.model.spec import ModelSpec
 from actwise.model.stack import Stack

@@ -9,8 +9,8 @@ import torch
 
 from actwise.batches.layouts import Example, Piece
 from actwise.batches.packing import bin_pack
-from actwise.model.compute import Compute
 from actwise.model.frozen import Frozen
+from actwise.model.hardware.compute import Compute
 from actwise.recipes.base import Recipe
 from actwise.recipes.step import MicroBatch
 from actwise.shards.turn import ASSISTANT, USER, Turn

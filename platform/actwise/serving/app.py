@@ -43,7 +43,7 @@ class ChatServer:
 
             from actwise.inference.loading import load_model
             from actwise.inference.task_model import dialog_model
-            from actwise.model.devices import best_device
+            from actwise.model.hardware.devices import best_device
             from actwise.serving.responder import Responder
 
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,))

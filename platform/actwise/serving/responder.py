@@ -1,8 +1,10 @@
 """Answers a batch of requests with one model, and remembers their dialogs."""
 
 import contextlib
+import ctypes
 import hashlib
 import json
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from actwise.recipes.base import Recipe
 from actwise.serving.protocol import ChatRequest, Reply
 
 _REMEMBERED_REPLIES = 20_000
+_SECONDS_BETWEEN_TRIMS = 10
 
 
 class Turn(NamedTuple):
@@ -26,6 +29,7 @@ class Responder:
 
     def __init__(self, model: DialogModel) -> None:
         self.model, recipe = model, model.recipe
+        self._trimmed_at = time.monotonic()
         self._lifetime = contextlib.ExitStack()
         self._lifetime.enter_context(recipe.caching_prefixes())
         self._replies: OrderedDict[bytes, ChatMessage] = OrderedDict()
@@ -40,7 +44,14 @@ class Responder:
         found: dict[int, Reply | UserError] = {}
         for places in groups.values():
             found |= zip(places, self._together([turns[at] for at in places]))
+        self._trim_heap()
         return [found[at] for at in range(len(turns))]
+
+    def _trim_heap(self) -> None:
+        """Cached tensors fragment glibc's heap, which would otherwise keep every freed page."""
+        if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
+            ctypes.CDLL(None).malloc_trim(0)
+            self._trimmed_at = time.monotonic()
 
     def _together(self, turns: Sequence[Turn]) -> Sequence[Reply | UserError]:
         recipe, lengths = self.model.recipe, [0] * len(turns)

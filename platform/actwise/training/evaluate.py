@@ -16,7 +16,7 @@ from actwise.errors import UserError
 from actwise.evaluation.held_out import score
 from actwise.launch.inference import map_over_workers, placed
 from actwise.launch.settings import Placement
-from actwise.model.compute import choose_compute
+from actwise.model.hardware.compute import choose_compute
 from actwise.model.spec import TOKENIZER, ModelSpec
 from actwise.outputs import check_file
 from actwise.recipes.base import Recipe

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from actwise.model.devices import best_precision
-from actwise.model.memory import cpu_tokens
+from actwise.model.hardware.devices import best_precision
+from actwise.model.hardware.memory import cpu_tokens
 from actwise.model.spec import BackboneConfig
 
 _GPU_TOKENS_WITHOUT_GRADIENTS = 1 << 14
