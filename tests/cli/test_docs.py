@@ -41,6 +41,7 @@ def test_its_flags_files_and_imports_exist(page):
     known = {name for command in COMMANDS for name, _ in _command(command).Config.leaves()}
     known |= {"config", "json", "help", "loss.NAME", "decode.NAME", *built_in_flags()}
     others = {"working-dir", "baseline", "formats", "utterances", "namespaces", "runtime-env"}
+    others |= {"dialogs", "continuous-batching"}  # Of benchmarks and of other programs.
     assert {*re.findall(r"`--(?:no-)?([\w.-]+)", text)} - others <= known
     for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / link).exists(), link

@@ -76,8 +76,9 @@ def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corp
 
     members = leader.children(recursive=True)
     assert jobs.off_loopback(jobs.sockets(members)) == []
-    homes = {m.environ()["HOME"] for m in members if "dashboard.py" in jobs.command_line(m)}
-    assert [Path(home, "ray_bootstrap_config.yaml").exists() for home in homes] == [True]
+    dashboards = (m for m in members if "dashboard/dashboard.py" in jobs.command_line(m))
+    api = min(dashboards, key=psutil.Process.create_time)  # The others are its forks.
+    assert Path(api.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert not (scratch / "ray_bootstrap_config.yaml").exists()
 
 

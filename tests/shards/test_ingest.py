@@ -174,6 +174,7 @@ def test_the_commands(tmp_path, capfd):
     assert counts == [30, 120, 30, {"duplicate": 2}]
 
 
+@pytest.mark.large
 def test_two_nodes_read_from_and_write_to_s3(corpus, tmp_path, small_jobs, attempts, monkeypatch):
     from moto.server import ThreadedMotoServer
     from pyarrow import fs

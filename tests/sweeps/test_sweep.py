@@ -186,6 +186,7 @@ def test_a_folder_with_a_users_file_is_refused_and_left_alone(name, tmp_path, ca
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {name: "mine"}
 
 
+@pytest.mark.large
 def test_asha_stops_a_trial_of_two_workers_and_frees_them(toy_settings, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = {"grid": ["lr=8e-3,1e-9"], "workers": 2, "asha": True, "best_by": "token_nll"}

@@ -74,7 +74,7 @@ def test_the_default_preset_gives_unseen_identifiers_back_exactly(is_task, tmp_p
     rng, data = random.Random(0), tmp_path / "support.jsonl"
     data.write_text("\n".join(json.dumps({"messages": support(rng)}) for _ in range(150)))
     settings = {"task": "own"} if is_task else {"loss": {"state": 0, "kl": 0, "selection": 0}}
-    short = {"steps": 80, "batch": 8, "valid_examples": 4, "valid_every": 80}
+    short = {"steps": 200 if is_task else 80, "batch": 8, "valid_examples": 4, "valid_every": 200}
     jobs.train_here(tmp_path / "run", {"data": data}, short, settings)
     model, orders = actwise.load(tmp_path / "run"), [identifier(rng) for _ in range(200)]
     replies = model.replies([f"Where is my order {order}?" for order in orders])

@@ -93,10 +93,11 @@ class ChatServer:
         answering = asyncio.create_task(self._batched(Turn(request, on_text)))
         answering.add_done_callback(lambda _: texts.put_nowait(None))
         first, completion = await texts.get(), Completion(self._name)
-        if first is None and isinstance(error := answering.result(), UserError):
-            raise ApiError(400, str(error), "messages")
-        if not request.stream:
-            return Response(json.dumps(completion.whole(answering.result())), 200, None, _JSON)
+        if first is None or not request.stream:
+            if isinstance(answer := await answering, UserError):
+                raise ApiError(400, str(answer), "messages")
+            if not request.stream:
+                return Response(json.dumps(completion.whole(answer)), 200, None, _JSON)
 
         async def chunks(text: str | None) -> AsyncIterator[str]:
             yield completion.chunk({"role": "assistant", "content": ""})

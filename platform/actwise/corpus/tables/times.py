@@ -99,7 +99,7 @@ def _dates(cells: pa.Array) -> Array:
     dates = pd.to_datetime(
         cells.filter(is_date).to_pylist(), format="mixed", utc=True, errors="coerce"
     )
-    values = np.full(len(cells), np.datetime64("NaT"), "datetime64[us]")
+    values = np.full(len(cells), np.datetime64("NaT", "us"), "datetime64[us]")
     values[is_date] = dates.tz_localize(None)
     return values
 

@@ -19,7 +19,7 @@ _WORD = re.compile(r"(?<!\[)\b[^\W\d]+\b")
 _CHUNK = re.compile(r"[#$£€+]?\w(?:[^\s()<>\[\]\"“”]*[\w/%])?")
 _IS_LITERAL = re.compile(r"\d|\w[._/@&]\w|://")
 _IDENTIFIER = re.compile(r"(?<![\w.,:$£€\[])\w+(?:-\w+)*(?![\w\]]|[.,:]\d)")
-_SPACED_URL = re.compile(r"https? ?:? ?/(?: ?/)? ?[\w-]+(?: ?[./] ?[\w-]+)*", re.IGNORECASE)
+_SPACED_URL = re.compile(r"https? ?:? ?/(?: ?/){0,3} ?[\w-]+(?: ?[./] ?[\w-]+)*", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?:^|[.!?]\s)[\s\"'(]*$")
 
 
