@@ -103,6 +103,7 @@ def test_an_mlflow_model_loads(stored):
     dialog = {"messages": [{"role": "user", "content": "i need a taxi"}]}
     (answer,) = mlflow.pyfunc.load_model("mlflow-model").predict([dialog])
     assert answer["content"]
+    assert mlflow.pyfunc.load_model("mlflow-model").predict(dialog) == [answer]
 
 
 def test_a_moved_sweep_keeps_its_trials_and_grows(stored, cluster, capfd):

@@ -12,7 +12,6 @@ SLOT = -1
 """The token id of a head slot: a learned vector with no position, role or turn."""
 
 _MULTIPLES_PER_BAND = 5
-"""NumPy arrays while a pack is built, tensors once it is on the device."""
 
 
 class Segment(NamedTuple):
@@ -64,6 +63,8 @@ class BlockMask[Array]:
 
 @dataclass
 class Pack[Array]:
+    """It holds NumPy arrays while it is built, and tensors once it is on the device."""
+
     tokens: Array
     positions: Array
     roles: Array

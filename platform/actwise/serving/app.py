@@ -93,11 +93,12 @@ class ChatServer:
         answering = asyncio.create_task(self._batched(Turn(request, on_text)))
         answering.add_done_callback(lambda _: texts.put_nowait(None))
         first, completion = await texts.get(), Completion(self._name)
-        if first is None or not request.stream:
-            if isinstance(answer := await answering, UserError):
-                raise ApiError(400, str(answer), "messages")
-            if not request.stream:
-                return Response(json.dumps(completion.whole(answer)), 200, None, _JSON)
+        if not request.stream:
+            return Response(
+                json.dumps(completion.whole(_checked(await answering))), 200, None, _JSON
+            )
+        if first is None:  # Nothing has been sent, so a refusal can still have its status.
+            _checked(await answering)
 
         async def chunks(text: str | None) -> AsyncIterator[str]:
             yield completion.chunk({"role": "assistant", "content": ""})
@@ -130,6 +131,12 @@ class ChatServer:
             )
         except UserError as error:
             raise ApiError(400, str(error), "dialogs") from None
+
+
+def _checked(answer: Reply | UserError) -> Reply:
+    if isinstance(answer, UserError):
+        raise ApiError(400, str(answer), "messages")
+    return answer
 
 
 async def _body(request: Request) -> bytes:

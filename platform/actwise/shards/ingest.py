@@ -37,7 +37,7 @@ from actwise.storage import Location
 if TYPE_CHECKING:
     import ray.data
 
-type Source = "str | os.PathLike[str] | ray.data.Dataset"
+type Source = str | os.PathLike[str] | ray.data.Dataset
 _SAMPLED_DIALOGS = 1500
 _UNPACKED = "unpacked"
 _LISTED = 100

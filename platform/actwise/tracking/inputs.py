@@ -23,9 +23,11 @@ class _Dialog(BaseModel):
     knowledge: list[str] | None = None
 
 
-def read_dialogs(frame: Any) -> list[dict[str, Any]]:
-    """Records with `messages`. Under a signature, MLflow makes a data frame of any input."""
-    rows = _plain(frame.to_dict("records") if hasattr(frame, "to_dict") else frame)
+def read_dialogs(given: Any) -> list[dict[str, Any]]:
+    """Records with `messages`. Under a signature, MLflow makes a data frame of any input. The
+    first release's models have none, and get a record or a list of them as it is."""
+    plain = _plain(given.to_dict("records") if hasattr(given, "to_dict") else given)
+    rows = plain if isinstance(plain, list) else [plain]
     dialogs = [dialog for row in rows for dialog in (_rows(row) if _is_columns(row) else [row])]
     return [_checked(dialog, number) for number, dialog in enumerate(dialogs, start=1)]
 
