@@ -23,7 +23,6 @@ collect_garbage_rarely()
 
 SLOWEST = ("cli/test_pretrain", "sweeps/test_sweep", "serving/test_server")
 SLOWEST += ("recipes/test_every_recipe", "backbones/test_engine", "training/test_equivalence")
-SLOWEST += ("cluster/test_local_head", "cluster/test_autoscaling")
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,8 @@ import pytest
 
 from tests import jobs
 
+pytestmark = pytest.mark.large
+
 
 @pytest.fixture(scope="module")
 def seen(toy_settings, tmp_path_factory):

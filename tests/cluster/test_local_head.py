@@ -41,6 +41,7 @@ def head():
         assert psutil.wait_procs(members, timeout=30)[1] == []
 
 
+@pytest.mark.large
 def test_a_submitted_job_runs_and_answers_every_dashboard_panel(head, bert, corpus):
     scratch, environment, leader = head
     settings = (ROOT / "dashboards/prometheus.yml").read_text().replace("/tmp/", f"{scratch}/")

@@ -130,7 +130,7 @@ def test_inference_pairs_keep_their_order_and_are_for_bob_alone(tmp_path, bert):
         ("bob-samples/ConvAI2", 218, "persona entailment contradiction"),
         ("bob-samples/ECDT2019", 120, "persona"),
         ("snli/snli_1.0_dev.jsonl.gz", 10_000, "entailment contradiction"),
-        ("cmu-dog", 4221, "knowledge"),
+        pytest.param("cmu-dog", 4221, "knowledge", marks=pytest.mark.large),
         ("wizard-of-wikipedia/original_examples.json.gz", 5, "knowledge chosen"),
         ("wizard-of-wikipedia/fsb", 1946, "knowledge chosen"),
     ],

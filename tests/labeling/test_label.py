@@ -217,3 +217,15 @@ def test_a_mistake_is_refused_and_leaves_nothing(bert, tmp_path, out, labels, fl
     with pytest.raises(UserError, match=message):
         labelled(bert, source, tmp_path / out, **flags)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "mine.csv"]
+
+
+def test_a_speaker_without_labels_gets_unsure_guesses_and_is_named(bert, tmp_path):
+    records = chats()
+    source, out = write(tmp_path / "both.jsonl", records), tmp_path / "out.jsonl"
+    assert labelled(bert, source, out)["guessed_side"] is None
+    for message in (message for record in records for message in record["messages"][::2]):
+        message.pop("acts", None)
+    assert labelled(bert, write(tmp_path / "one.jsonl", records), out)["guessed_side"] == "user"
+    messages = read(out)[-1]["messages"]
+    users, replies = ([max(m["act_scores"].values()) for m in messages[at::2]] for at in (0, 1))
+    assert max(users) < 0.6 < min(replies)

@@ -155,6 +155,7 @@ def test_markup_in_a_dialog_or_a_chart_label_stays_text(page):
     assert page.locator("img, svg a, td a").count() == 0
 
 
+@pytest.mark.large
 def test_the_printed_url_shows_the_runs_of_a_moved_project_until_hang_up(swept, page, tmp_path):
     shutil.copytree(swept["folder"] / "runs", tmp_path / "runs")
     port = jobs.free_port()
@@ -198,6 +199,7 @@ def test_asha_stops_a_trial_of_two_workers_and_frees_them(toy_settings, tmp_path
     jobs.wait_until(lambda: ray.available_resources().get("CPU") == 2, 60)
 
 
+@pytest.mark.large
 def test_a_task_sweep_on_relative_paths_is_corrected_moved_and_resumed(
     swept, tmp_path, monkeypatch, capfd
 ):

@@ -32,6 +32,8 @@ def show(result: dict[str, Any], terminal: Terminal) -> None:
         terminal.print(f"{len(malformed):,} malformed records gained nothing, as {malformed[0]}.")
     for line in tagger_summary(result["tagger"]):
         terminal.print(line)
+    if guessed := result["guessed_side"]:
+        terminal.print(f"No {guessed} turn has a label, so their acts are guesses. Label a few.")
     if not result["reads_replies"]:
         terminal.print("A model from `--recipe jsa` would label better: it also reads the replies.")
     elif not result["states"]:

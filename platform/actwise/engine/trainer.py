@@ -28,6 +28,7 @@ from actwise.model.hardware.devices import (
     ceiling_flops,
     memory_bytes,
     peak_memory_gb,
+    seed_draws,
 )
 from actwise.model.hardware.kernels import PLAIN, Kernels
 from actwise.model.hardware.memory import Strategy, Workload
@@ -108,7 +109,7 @@ class Trainer:
                 examples, explored = model.eval().explore(examples, now)
             batches = self.collator.micro_batches(examples, progress=job.progress(step))
 
-        torch.manual_seed(int(mix(step, job.settings.seed, engine.rank)[0]))
+        seed_draws(self.compute.device, int(mix(step, job.settings.seed, engine.rank)[0]))
         self._sample_vocabulary(step)
         for batch in batches:
             batch.counts["flops"] = self._flops(batch)

@@ -66,5 +66,6 @@ def label(config: LabelConfig, watcher: Watcher | None = None) -> dict[str, Any]
             **counts,
             "malformed": session.log.faults.found,
             "reads_replies": not task_model or "inference" in losses,
+            "guessed_side": session.side_without_labels(),
             **session.check_against_labels(),
         }

@@ -34,6 +34,7 @@ from actwise.shards.tokenizer import load_tokenizer
 from actwise.storage import Location
 from actwise.tagging.report import report
 from actwise.tagging.tagger import Tagger
+from actwise.tagging.utterances import SIDES
 from actwise.training.watcher import Watcher
 
 _UNLABELED_TO_LEARN_FROM = 40_000
@@ -101,6 +102,13 @@ class Session:
     @property
     def tagger(self) -> Tagger | None:
         return read_tagger(self.tagger_file) if self.tagger_file else None
+
+    def side_without_labels(self) -> str | None:
+        """One that speaks in the data, and that the tagger knows only by the other's labels."""
+        if not self.tagger:
+            return None
+        sides = set(as_utterances(self.sample).sides.tolist())
+        return next((SIDES[side] for side in sides if self.tagger.guesses(side)), None)
 
     def check_against_labels(self) -> dict[str, Any]:
         """The tagger's scores on people's labels, and the labels that it finds most doubtful."""

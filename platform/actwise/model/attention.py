@@ -132,7 +132,7 @@ def attend(
         q = q.view(block.sequences, block.queries, heads, size).transpose(1, 2)
         k, v = kv.view(block.sequences, -1, 2, kv_heads, size).transpose(1, 3).unbind(2)
         is_short_bf16 = dtype == torch.bfloat16 and block.keys <= _MOST_EXPLICIT_KEYS
-        is_explicit = queries.is_cpu and (dropout_rate or is_short_bf16)
+        is_explicit = queries.is_cpu and (dropout_rate or biases[0].requires_grad or is_short_bf16)
         kernel = _explicit_attention if is_explicit else fused_attention
         bands = [
             kernel(q[:, :, rows], k[:, :, :keys], v[:, :, :keys], bias, dropout_rate).transpose(
@@ -160,7 +160,7 @@ def fused_attention(
 def _explicit_attention(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_rate: float
 ) -> Tensor:
-    """PyTorch's fused CPU kernel has no dropout, and is half as fast in bf16."""
+    """PyTorch's fused CPU kernel has no dropout or bias gradient, and is half as fast in bf16."""
     grouped = (q * q.shape[-1] ** -0.5).reshape(*k.shape[:2], -1, q.shape[-1])
     scores = (grouped @ k.contiguous().transpose(2, 3)).view(*q.shape[:3], -1)
     probabilities = dropout((scores + bias).softmax(-1), dropout_rate)

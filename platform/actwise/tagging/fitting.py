@@ -18,6 +18,8 @@ from actwise.tagging.ngrams import Sparse, Vocabulary
 from actwise.tagging.regression import logistic, ridge
 from actwise.tagging.roles import role_basis, topic_basis
 from actwise.tagging.tagger import (
+    GUESS_BIAS,
+    GUESS_SLOPE,
     NEVER,
     Tagger,
     calibrated,
@@ -56,7 +58,7 @@ def fit_tagger(utterances: Utterances, labels: Floats) -> Tagger:
         held_out[is_left_out] = logits[is_left_out]
     passes, _ = _fit_passes(utterances, sides, roles, labels)
 
-    labeled_rows = [side.rows[is_labeled[side.rows]] for side in _teachers(sides, labels)]
+    labeled_rows = [side.rows[is_labeled[side.rows]] for side in sides]
     calibrations = (_calibration(held_out[rows], labels[rows]) for rows in labeled_rows)
     slopes, biases = map(np.stack, zip(*calibrations))
     keys = utterances.keys()[is_labeled]
@@ -146,6 +148,9 @@ def _calibration(logits: Floats, labels: Floats) -> tuple[Floats, Floats]:
 
     With few labels it stays near the identity.
     """
+    if not len(labels):
+        biases = np.full(labels.shape[1], GUESS_BIAS, np.float32)
+        return np.array([GUESS_SLOPE, 0], np.float32), biases
     rarity = np.log(_positive_weights(labels))
     of_acts = np.stack([rarity, np.ones_like(rarity)], -1)
     features = np.dstack([with_rivals(logits), np.tile(of_acts, (len(labels), 1, 1))])

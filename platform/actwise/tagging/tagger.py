@@ -12,6 +12,8 @@ from actwise.tagging.utterances import Floats, Utterances
 
 NEVER = -30.0
 """The logit of an act that no label of a side has."""
+GUESS_SLOPE, GUESS_BIAS = 0.1875, -0.9
+"""Calibrate a side without labels: the other side's classifier gets 4 in 10 of its turns right."""
 _STORED_IN_HALF = ("role_projection", "word_weights", "held_out")
 
 
@@ -65,6 +67,10 @@ class Tagger(NamedTuple):
         return calibrated(
             logits, self.calibration_slopes, self.calibration_biases, utterances.sides
         )
+
+    def guesses(self, side: int) -> bool:
+        """Whether the side had no labels. A fitted slope is steeper."""
+        return bool(self.calibration_slopes[side, 0] == GUESS_SLOPE)
 
     def unbiased_probabilities(self, utterances: Utterances) -> Floats:
         """As `probabilities`, but no utterance's own label has had a say in its row."""

@@ -99,6 +99,13 @@ def ceiling_flops(device: torch.device, precision: str) -> float:
     return 2 * rows * width * width / min(seconds)
 
 
+def seed_draws(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` would also store a stack trace for each kind of device that is absent."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
 def now(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
