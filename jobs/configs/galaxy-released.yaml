@@ -10,6 +10,8 @@ warmup: 0.1
 dropout: 0.3
 attention_dropout: true
 softmax: full
+optimizer: adamw
+second_view: context
 loss:
   selection: 0
   act: 1

@@ -20,9 +20,10 @@ import actwise
 from actwise.cli.main import parse
 from tests import jobs
 
+KL_ALONE = {"loss.tag": 0, "loss.state": 0, "second_view": "context", "dropout": 0.1}
 ARMS = {
     "logs": ("With the logs", {}),
-    "kl": ("With the logs, by KL alone", {"loss.tag": 0, "loss.state": 0}),
+    "kl": ("With the logs, by KL alone", KL_ALONE),
     "alone": ("The labelled dialogs alone", {"labeled_share": 1}),
 }
 COLUMNS = ("corpus", "arm", "labeled_ratio", "seed", "act_f1", "token_nll")
@@ -31,7 +32,7 @@ COLUMNS = ("corpus", "arm", "labeled_ratio", "seed", "act_f1", "token_nll")
 def measure(args, more_flags, arm, ratio, seed):
     config, _ = parse("pretrain", ["--data", args.data, *more_flags])
     settings = config.given(), ARMS[arm][1], {"labeled_ratio": ratio, "seed": seed}
-    other_data = {"data": args.test, "splits": "auto"} if args.test else {}
+    other_data = {"data": args.test, "splits": "own"} if args.test else {}
     with tempfile.TemporaryDirectory() as run:
         jobs.train_here(run, *settings)
         return actwise.evaluate(model=run, split="test", replies=0, **other_data)

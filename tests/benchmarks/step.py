@@ -26,9 +26,9 @@ SHAPES = {"tiny": (2, 128, 2), "small": (6, 384, 12), "base": (12, 768, 12)}
 VOCABULARY = 30522
 BACKBONE = "google-bert/bert-base-uncased"
 """A folder of this name stands in for the hub's model, also for the baseline."""
-OBJECTIVE = {"dropout": 0.3, "lr": 1e-5, "valid_examples": 2, "loss.act": 1, "loss.kl": 5} | {
-    f"loss.{name}": 0 for name in ("selection", "tag", "state")
-}
+OBJECTIVE = {"dropout": 0.3, "second_view": "context", "optimizer": "adamw", "lr": 1e-5}
+OBJECTIVE |= {"valid_examples": 2, "loss.act": 1, "loss.kl": 5}
+OBJECTIVE |= {f"loss.{name}": 0 for name in ("selection", "tag", "state")}
 WARM_STEPS = 2
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "16000000000"}
 

@@ -9,7 +9,7 @@ from actwise.shards.options import IngestOptions
 from tests import jobs
 
 CASES = {
-    "galaxy": {"layout": "turn"},
+    "galaxy": {"layout": "turn", "optimizer": "adamw", "second_view": "context"},
     "sft": {"max_turn_tokens": 20},
     "plato": {"plato.latents": 3},
     "dialogpt": {"dialogpt.mmi": True},

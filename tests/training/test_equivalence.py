@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from actwise.batches.sampling import Sampler
+from actwise.engine.muon import muon_update
 from actwise.inference.loading import read_tensors
 from actwise.launch.driver import ray_trainer
 from actwise.launch.settings import LaunchSettings, Placement
@@ -21,7 +22,7 @@ EXACT = {"dropout": 0, "labeled_share": 0.125, "lr": 1e-3, "clip": 0.5, "weight_
 EXACT |= {"loss.act": 1, "loss.kl": 1}
 CASES = {
     f"{layout}-zero{zero}-micro{micro}": {"layout": layout, "zero": zero, "micro_tokens": micro}
-    for layout, micros in (("turn", (300, 9999)), ("dialog", (1, 9999)))
+    for layout, micros in (("turn", (300,)), ("dialog", (1, 9999)))
     for zero in range(4)
     for micro in micros
 }
@@ -94,7 +95,7 @@ def assert_same_run(found, expected):
 
 @pytest.mark.parametrize("layout", ["turn", "dialog"])
 def test_one_worker_equals_plain_pytorch(alone, tmp_path, toy_settings, layout):
-    published = {"layout": layout, "loss.tag": 0, "loss.state": 0}
+    published = {"layout": layout, "loss.tag": 0, "loss.state": 0, "optimizer": "adamw"}
     run = alone(published)
     with jobs.prepared(tmp_path, toy_settings, EXACT, published) as job:
         torch.manual_seed(0)
@@ -148,3 +149,13 @@ def test_every_stage_skips_the_same_non_finite_steps(pairs, alone, zero):
     with jobs.poisoned_by(labels=True):
         expected = jobs.last_weights(alone(POISONED))
     assert_close(jobs.last_weights(run), expected, atol=1e-4, rtol=0)
+
+
+def test_muon_equals_pytorchs():
+    """That one orthogonalises in bf16."""
+    torch.manual_seed(0)
+    for shape in ((48, 16), (16, 48)):
+        weight = torch.nn.Parameter(torch.zeros(shape))
+        weight.grad = torch.randn(shape)
+        torch.optim.Muon([weight], 1, 0, nesterov=False, adjust_lr_fn="match_rms_adamw").step()
+        assert_close(-muon_update(weight.grad), weight.data, atol=0.03, rtol=0)

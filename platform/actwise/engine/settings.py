@@ -13,16 +13,19 @@ class OptimizationSettings(Settings):
     """Optimiser steps. Default: three epochs, and at least 150."""
     batch: PositiveInt | None = None
     """Examples (predicted replies) per step, over all workers. Default: grows with the GPUs."""
+    optimizer: Literal["muon", "adamw"] | None = None
+    """`muon` is for the layers' matrices, beside AdamW for the rest. Default: `muon` for GALAXY
+    up to a hidden size of 128."""
     lr: PositiveFloat | None = None
     """The peak learning rate. Default: by the model's hidden size, and higher under --lora."""
     warmup: Share = 0.1
     """The share of steps over which the rate rises, before it falls linearly to 0."""
     weight_decay: NonNegativeFloat = 0.0
-    """AdamW's decay."""
+    """Decoupled from the gradient, as in AdamW."""
     clip: PositiveFloat = 5.0
     """The limit on the gradient's norm."""
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Dropout on hidden units and residual branches."""
+    """Dropout on hidden units and residual branches. Default: by the recipe and the epochs."""
     attention_dropout: bool = False
     """Apply --dropout to a BERT's or GPT-2's attention probabilities too, as the papers do. It
     rules out the fastest attention."""

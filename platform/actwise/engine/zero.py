@@ -1,6 +1,7 @@
 """The model under DeepSpeed: one update, and its state free of the stage and worker count."""
 
 import contextlib
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ import torch.nn.functional as F
 from deepspeed import utils as zero_state
 from torch import Tensor, nn
 
+from actwise.engine.muon import layer_matrices, muon_update
 from actwise.engine.settings import TrainerSettings
 from actwise.evaluation.held_out import sum_dicts
 from actwise.model.hardware.compute import Compute
@@ -43,8 +45,14 @@ class Engine:
         deepspeed.ops.__compatible_ops__ = {}
         self._place(torch.bfloat16 if strategy.bf16_weights else torch.float32, config)
         self._trained = {n: w for n, w in model.named_parameters() if w.requires_grad}
+        matrices = layer_matrices(model) if settings.optimizer == "muon" else set()
+        self._by_muon = {n: w for n, w in self._trained.items() if w in matrices}
+        by_adam = [w for n, w in self._trained.items() if n not in self._by_muon]
+        # At a rate of 0, Adam only keeps Muon's momentum: clipped, partitioned and saved.
+        groups = [{"params": by_adam}, {"params": list(self._by_muon.values()), "lr": 0.0}]
+        self._decay = settings.weight_decay
         self._adam = torch.optim.AdamW(
-            self._trained.values(), eps=1e-6, weight_decay=settings.weight_decay, fused=True
+            groups if self._by_muon else by_adam, eps=1e-6, weight_decay=self._decay, fused=True
         )
         for backbone in model.backbones().values():
             backbone.sparse_gradients = self.stage < 2
@@ -122,12 +130,27 @@ class Engine:
             self._complete_gradients()
         watched = self.model.watched() if self.stage < 2 else {}  # Later stages partition them.
         norms = {f"grad_norm/{name}": self._norm(part) for name, part in watched.items()}
-        for group in self._adam.param_groups:
-            group["lr"] = lr
+        self._adam.param_groups[0]["lr"] = lr
         skipped = self._engine.skipped_steps
         self._engine.step()
         norm = self._engine.get_global_grad_norm() if self.stage else self._grad_norm
-        return {"grad_norm": norm if self._engine.skipped_steps == skipped else math.nan, **norms}
+        if self._engine.skipped_steps > skipped:
+            return {"grad_norm": math.nan, **norms}
+        self._muon_step(lr if self.stage else lr * norm.isfinite())
+        return {"grad_norm": norm, **norms}
+
+    @torch.no_grad()
+    def _muon_step(self, lr: Tensor | float) -> None:
+        """Every rank updates each matrix whole, so that partitions cannot matter."""
+        if self._by_muon and self.stage in (1, 2):  # By itself it links the first group's alone.
+            self._engine.optimizer._relink_hp_params_optimizer_state()
+        for name, weight in self._by_muon.items():
+            master, momentum = itertools.islice(self._whole(name), 2)
+            moved = master - lr * (muon_update(momentum) + self._decay * master)
+            if self.stage:
+                self._set_state(weight, None, moved)
+            with deepspeed.zero.GatheredParameters(weight, modifier_rank=0):
+                weight.copy_(moved)
 
     @torch.no_grad()
     def measure(self, batches: Sequence[MicroBatch]) -> Totals:

@@ -103,6 +103,10 @@ class RecipeSettings:
     def check(self, run_settings: Mapping[str, Any]) -> None:
         """Raise a UserError for settings that it cannot work with."""
 
+    def default_dropout(self, epochs: float) -> float:
+        """Where `defaults` has none."""
+        return 0.1
+
     def default_labeled_share(self, labeled: float, batch: int) -> float | None:
         """Of each batch, given the share of the replies that is labelled. None draws at random."""
         return None

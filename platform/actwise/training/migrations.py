@@ -8,7 +8,13 @@ from actwise.settings import read_yaml
 from actwise.shards.format import checksum
 from actwise.storage import Location
 
-_ADDED_SETTINGS = {"loss.tag": 0.0, "loss.state": 0.0, "softmax": "full", "attention_dropout": True}
+_ADDED_SETTINGS = {
+    "loss.tag": 0.0,
+    "loss.state": 0.0,
+    "softmax": "full",
+    "attention_dropout": True,
+    "optimizer": "adamw",
+}
 """Settings that the first release lacked, each with the value that does as it did."""
 
 

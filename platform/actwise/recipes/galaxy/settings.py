@@ -40,7 +40,7 @@ class GalaxySettings(RecipeSettings):
     second_view: Literal["slots", "context"] | None = setting(
         None,
         "What the KL term's second view encodes anew under dropout: the whole context, as "
-        "published, or the act slots alone. Default: `slots` for a decoder.",
+        "published, or the act slots alone. Default: `slots`.",
     )
     pseudo_labels_after: float | None = setting(
         None,
@@ -52,9 +52,18 @@ class GalaxySettings(RecipeSettings):
     """For the state loss: a `domain`, and the `pools` of each slot's values."""
 
     def defaults(self, backbone: BackboneConfig) -> dict[str, Any]:
+        defaults: dict[str, Any] = {"second_view": "slots"}
         if backbone.family == "decoder":
-            return {"dropout": 0.1 if self.weights["kl"] else 0.0, "second_view": "slots"}
-        return {"second_view": "context"} | ({"dropout": 0.3} if backbone.hidden_size > 512 else {})
+            defaults["dropout"] = 0.1 if self.weights["kl"] else 0.0
+        elif backbone.hidden_size > 512:
+            defaults["dropout"] = 0.3
+        elif backbone.hidden_size <= 128 and not backbone.lora_rank:
+            defaults["optimizer"] = "muon"
+        return defaults
+
+    def default_dropout(self, epochs: float) -> float:
+        """It only slows a run that sees its data a few times, but the KL term needs some."""
+        return round(min(max(epochs, 2), 10)) / 100
 
     def default_labeled_share(self, labeled: float, batch: int) -> float | None:
         least = 1 / batch if self.weights["tag"] else _LABELED_SHARE_WITHOUT_TAGGER

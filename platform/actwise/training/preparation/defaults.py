@@ -35,6 +35,7 @@ ENGLISH = {*BACKBONES["bert"].values(), DEFAULT_TOKENIZER}
 _BATCH = {"tiny": 32, "small": 64, "base": 256, "large": 256}
 _LR_UP_TO_SIZE = {128: 3e-3, 256: 1e-3, 512: 3e-4, 1 << 20: 1e-4}
 """By the hidden size."""
+_MUON_LR_FACTOR = 2
 _STEPS_FOR_FEW_LABELS = 600
 _FEWEST_STEPS_PER_EPOCH = 500
 
@@ -53,18 +54,19 @@ def with_preset[C: PretrainConfig](config: C, default: str) -> tuple[C, InitialM
     required = recipe.layout or (None if initial.config.is_encoder else "flat")
     if required and config.layout not in (None, required):
         raise UserError(f"--recipe {config.recipe} from {initial.name} needs --layout {required}.")
-    lr = _learning_rate(initial.config)
     defaults: dict[str, Any] = {
         "preset": preset,
         "layout": required or (initial.spec.layout if initial.spec else "dialog"),
         "batch": _BATCH[preset],
         "valid_examples": 2048,
-        # Without the generation loss, a tiny model's states collapse at 3e-3.
-        "lr": lr if recipe.weights.get("generation", 1) else min(lr, 1e-3),
-        "dropout": 0.1,
+        "optimizer": "adamw",
         "softmax": "full" if initial.config.family == "decoder" else "sampled",
     }
-    return config.with_defaults(defaults | recipe.defaults(initial.config)), initial
+    config = config.with_defaults(defaults | recipe.defaults(initial.config))
+    lr = _learning_rate(initial.config) * (_MUON_LR_FACTOR if config.optimizer == "muon" else 1)
+    # Without the generation loss, a tiny model's states collapse at 3e-3.
+    lr = lr if recipe.weights.get("generation", 1) else min(lr, 1e-3)
+    return config.with_defaults({"lr": lr}), initial
 
 
 def _backbone(config: PretrainConfig, preset: str, made_for: str | None) -> str:
@@ -103,7 +105,7 @@ def with_batch_for[C: PretrainConfig](config: C, gpus: int, replies: int) -> C:
 
 
 def with_length[C: PretrainConfig](config: C, replies: int, labeled: int) -> C:
-    """Fills in the steps, and how often to validate."""
+    """Fills in the steps, and what follows from them."""
     assert config.batch
     epochs, fewest, validations = (25, 600, 8) if config.is_task else (3, 150, 4)
     if config.recipe_settings.labeled_only or config.labeled_share == 1:
@@ -113,4 +115,5 @@ def with_length[C: PretrainConfig](config: C, replies: int, labeled: int) -> C:
     steps = math.ceil((config.epochs or epochs) * replies / config.batch)
     steps = config.steps or (steps if config.epochs else max(steps, fewest))
     every = min(max(math.ceil(steps / validations), 50), 2000)
-    return config.with_defaults({"steps": steps, "valid_every": every})
+    dropout = config.recipe_settings.default_dropout(steps * config.batch / max(replies, 1))
+    return config.with_defaults({"steps": steps, "valid_every": every, "dropout": dropout})
