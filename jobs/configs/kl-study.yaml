@@ -3,6 +3,9 @@ preset: tiny
 steps: 250
 batch: 64
 lr: 1.0e-3
+optimizer: adamw
+dropout: 0.1
+second_view: context
 labeled_share: 0.5
 valid_every: 250
 loss:

@@ -113,6 +113,24 @@ def test_repetition_and_length_are_controlled(beams):
     assert repeats(dataclasses.replace(long, repetition_penalty=5), 1) < repeats(long, 1)
 
 
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_reply_can_avoid_its_speakers_earlier_turns(beams):
+    model, example = talker("dialog"), split_replies(toys.examples())[3]
+    usual = Decoding(beams=beams, min_tokens=8, max_tokens=8)
+    (at,), turns = example.replies, example.turns
+    own = [turn.tokens.tolist() for turn in turns[:at] if turn.speaker == turns[at].speaker]
+    (echo,) = model.respond([example], usual)
+
+    def reply(size, earlier):
+        search = model.search(usual.changed(no_repeat_earlier=size), earlier_turns=[earlier])
+        return model.generate(model.prompts([example]), search, [0])[0][0]
+
+    assert reply(0, [np.array(echo)]) == echo
+    assert not {*itertools.pairwise(reply(2, [np.array(echo)]))} & {*itertools.pairwise(echo)}
+    (found,) = model.reply_search(usual, [example]).earlier_turns
+    assert [tokens.tolist() for tokens in found] == own != []
+
+
 def test_a_reply_stops_at_the_last_position():
     model = talker("flat", "gpt2")
     (example,) = split_replies(toys.examples()[:1])

@@ -12,6 +12,7 @@ from torch import Tensor
 from actwise.batches.hashing import uniform
 from actwise.generation.settings import Decoding
 from actwise.model.backbone import Backbone
+from actwise.shards.turn import Ints
 
 _CACHED_NUMBERS = {"cpu": 1 << 27, "cuda": 1 << 31}
 _MOST_SEQUENCES = {"cpu": 256, "cuda": 512}
@@ -48,8 +49,12 @@ class Search:
     grammar: Grammar | None = None
     on_token: Callable[[int, list[int]], None] | None = None
     """Hears a prompt's number and its tokens as they grow. Beams tell it nothing."""
+    earlier_turns: Sequence[Sequence[Ints]] = ()
+    """For each prompt, what its speaker has already said."""
 
     def __post_init__(self) -> None:
+        size = self.decoding.no_repeat_earlier
+        self._said = [_endings(turns, size) for turns in self.earlier_turns] if size else []
         outputs = self.stack.output_tokens
         self._ids: list[int] = [] if outputs is None else outputs.tolist()
         self.suppressed = self.stack.head_rows[
@@ -177,6 +182,8 @@ class Search:
             self._penalize_repeats(
                 logits, self.stack.head_rows[torch.tensor(written, device=logits.device)]
             )
+        if self._said:
+            self._forbid_earlier_runs(logits, hypotheses)
         if decoding.beams > 1:
             gains, places = logits.log_softmax(-1).topk(min(decoding.beams, logits.shape[1]))
             choices = [list(zip(*row)) for row in zip(places.tolist(), gains.tolist())]
@@ -203,6 +210,12 @@ class Search:
             rows, starts = (grams[..., :-1] == tail).all(-1).nonzero(as_tuple=True)
             logits[rows, grams[rows, starts, -1]] = -math.inf
 
+    def _forbid_earlier_runs(self, logits: Tensor, hypotheses: list[Hypothesis]) -> None:
+        for row, (prompt, tokens, _) in enumerate(hypotheses):
+            opening = tuple(tokens[max(0, len(tokens) - self.decoding.no_repeat_earlier + 1) :])
+            if endings := self._said[prompt].get(opening):
+                logits[row, self.stack.head_rows[endings]] = -math.inf
+
     def _sample(self, logits: Tensor, hypotheses: list[Hypothesis], step: int) -> list[int]:
         decoding, places = self.decoding, None
         if decoding.top_k or decoding.top_p < 1:
@@ -222,6 +235,15 @@ class Search:
         return -hypothesis.score / math.pow(
             (5 + len(hypothesis.tokens)) / 6, self.decoding.length_penalty
         )
+
+
+def _endings(turns: Sequence[Ints], size: int) -> dict[tuple[int, ...], list[int]]:
+    """The last tokens of the turns' runs of this size, by the tokens before them."""
+    endings: dict[tuple[int, ...], list[int]] = {}
+    for tokens in (turn.tolist() for turn in turns):
+        for end in range(size - 1, len(tokens)):
+            endings.setdefault(tuple(tokens[end - size + 1 : end]), []).append(tokens[end])
+    return endings
 
 
 def _filling_gaps(grown: list[tuple[int, Hypothesis]]) -> list[tuple[int, Hypothesis]]:

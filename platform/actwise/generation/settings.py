@@ -16,6 +16,9 @@ class Decoding:
     top_p: float = setting(1.0, "Sample among the likeliest tokens of this total mass.", gt=0, le=1)
     repetition_penalty: float = setting(1.0, "Above 1, a reply avoids its own tokens.", gt=0)
     no_repeat_ngram: int = setting(0, "No run of so many tokens comes twice in a reply.", ge=0)
+    no_repeat_earlier: int = setting(
+        0, "No run of so many tokens comes from the speaker's earlier turns.", ge=0
+    )
     min_tokens: int = setting(1, "The shortest reply.", ge=0)
     max_tokens: int | None = setting(None, "The longest reply.", gt=0)
     length_penalty: float = setting(0.0, "Above 0, a beam search prefers longer replies.", ge=0)
@@ -37,3 +40,7 @@ class Decoding:
         elif given.get("temperature", bool(given.keys() & {"top_k", "top_p"})):
             implied = {"beams": 1, "temperature": self.temperature or 1.0}
         return dataclasses.replace(self, **implied | given)
+
+
+CONVERSATION = Decoding(no_repeat_ngram=3)
+"""For open-domain recipes, whose likeliest reply often loops."""

@@ -205,7 +205,8 @@ class Recipe[TargetsT: Targets = Any](nn.Module):
     @torch.no_grad()
     def respond(self, examples: Sequence[Example], decoding: Decoding) -> list[list[int]]:
         """The reply that each example ends with, written anew."""
-        found = self.generate(self.prompts(examples), self.search(decoding), random_keys(examples))
+        search = self.reply_search(decoding, examples)
+        found = self.generate(self.prompts(examples), search, random_keys(examples))
         return [best for best, *_ in found]
 
     def fit(self, examples: Sequence[Example]) -> Tensor:
@@ -234,6 +235,13 @@ class Recipe[TargetsT: Targets = Any](nn.Module):
             self.stack, decoding, self.layout.eos, self.suppressed_tokens, on_token=self.on_token
         )
         return dataclasses.replace(search, **changes)
+
+    def reply_search(
+        self, decoding: Decoding, examples: Sequence[Example], copies: int = 1
+    ) -> Search:
+        """For so many prompts of each example."""
+        said = [turns for turns in map(_own_earlier_turns, examples) for _ in range(copies)]
+        return self.search(decoding, earlier_turns=said)
 
     def generate(
         self, prompts: Sequence[TokenSequence], search: Search, keys: Sequence[int]
@@ -358,6 +366,11 @@ class Recipe[TargetsT: Targets = Any](nn.Module):
 def _within(stored: Mapping[str, Tensor], module: str) -> dict[str, Tensor]:
     prefix = f"{module}."
     return {name.removeprefix(prefix): t for name, t in stored.items() if name.startswith(prefix)}
+
+
+def _own_earlier_turns(example: Example) -> list[Ints]:
+    *history, reply = example.turns[: example.replies[-1] + 1]
+    return [turn.tokens for turn in history if turn.speaker == reply.speaker]
 
 
 def with_reply(example: Example, tokens: Sequence[int] | Ints) -> Example:

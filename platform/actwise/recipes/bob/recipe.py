@@ -16,7 +16,7 @@ from actwise.batches.layouts import OUTPUT_NAMES, Example, Piece, Views
 from actwise.batches.packing import Pack, Segment, TokenSequence, length
 from actwise.generation.cache import CachedMemory, DecodingState
 from actwise.generation.search import Continuation
-from actwise.generation.settings import Decoding
+from actwise.generation.settings import CONVERSATION, Decoding
 from actwise.model.cross_attention import CrossMask, PackedMemory, SerialCrossStack
 from actwise.model.spec import ModelSpec
 from actwise.recipes.base import (
@@ -64,7 +64,7 @@ class Bob(Recipe[BobTargets]):
     Settings = BobSettings
     settings: BobSettings
     output_names = (*OUTPUT_NAMES, "memory")
-    decoding = Decoding(min_tokens=3)
+    decoding = CONVERSATION.changed(min_tokens=3)
     grounding = ("persona",)
     stack: SerialCrossStack
 
@@ -183,7 +183,8 @@ class Bob(Recipe[BobTargets]):
             [2 * piece.num_tokens() for piece in pieces],
             self.spec.config.max_positions - 1,
         )
-        found = self.search(decoding).run(start, lengths, random_keys(examples), max_new_tokens)
+        search = self.reply_search(decoding, examples)
+        found = search.run(start, lengths, random_keys(examples), max_new_tokens)
         return [best for best, *_ in found]
 
 

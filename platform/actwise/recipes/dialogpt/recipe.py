@@ -10,7 +10,7 @@ from torch import Tensor
 
 from actwise.batches.layouts import Example, Piece, Views
 from actwise.batches.packing import Pack
-from actwise.generation.settings import Decoding
+from actwise.generation.settings import CONVERSATION, Decoding
 from actwise.model.spec import ModelSpec
 from actwise.recipes.base import REPLIES, Counts, Recipe, States, best_of, random_keys
 from actwise.recipes.dialogpt.settings import DialoGptSettings
@@ -30,6 +30,7 @@ class DialoGptTargets(Targets):
 class DialoGpt(Recipe[DialoGptTargets]):
     Settings = DialoGptSettings
     settings: DialoGptSettings
+    decoding = CONVERSATION
 
     def __init__(
         self, spec: ModelSpec, method: Method | None = None, tokenizer: Tokenizer | None = None
@@ -37,7 +38,7 @@ class DialoGpt(Recipe[DialoGptTargets]):
         super().__init__(spec, method, tokenizer)
         self.reverse = self.new_backbone() if self.settings.mmi else None
         if self.reverse:
-            self.decoding = Decoding(temperature=1, top_k=10, candidates=16)
+            self.decoding = CONVERSATION.changed(top_k=10, candidates=16)
 
     def pieces(self, example: Example, views: Views) -> Iterator[Piece]:
         """The backward pieces travel with an example's first one."""
@@ -78,7 +79,8 @@ class DialoGpt(Recipe[DialoGptTargets]):
             return super().respond(examples, decoding)
         count = decoding.candidates if decoding.temperature else 1
         prompts = [prompt for prompt in self.prompts(examples) for _ in range(count)]
-        found = self.generate(prompts, self.search(decoding), random_keys(examples, count))
+        search = self.reply_search(decoding, examples, count)
+        found = self.generate(prompts, search, random_keys(examples, count))
         candidates = [
             [reply for some in found[at : at + count] for reply in some]
             for at in range(0, len(found), count)

@@ -14,7 +14,7 @@ from actwise.batches.hashing import uniform
 from actwise.batches.layouts import Example, Piece, Views
 from actwise.batches.packing import SLOT, Pack, Segment, TokenSequence, as_causal, length
 from actwise.corpus.text.overlap import unigram_f1
-from actwise.generation.settings import Decoding
+from actwise.generation.settings import CONVERSATION, Decoding
 from actwise.model.spec import ModelSpec
 from actwise.recipes.base import Counts, Recipe, States, joined, random_keys, ratio, split_replies
 from actwise.recipes.knowledge.pointer import STOP, Choose, Pointer, likeliest, sampled
@@ -25,8 +25,8 @@ from actwise.shards.turn import Ints, Turn
 _OWN, _PARTNER, _KNOWLEDGE = range(3)
 """The parts, as roles. Each has a marker at the vocabulary's end."""
 _CANDIDATE_TOKENS, _HISTORY_TURNS = 44, 2
-_REWARD_TOKENS = 30
-"""The selector's reward is the F1 of so many decoded tokens at most."""
+_REWARDED = Decoding(min_tokens=15, max_tokens=30)
+"""The selector's reward is the F1 of a reply that is decoded in this way."""
 _ENCODED_AT_ONCE = 256
 
 
@@ -71,7 +71,7 @@ def pseudo_ground_truth(candidates: Sequence[str], reply: str, most: int) -> lis
 class Knowledge(Recipe[KnowledgeTargets]):
     Settings = KnowledgeSettings
     settings: KnowledgeSettings
-    decoding = Decoding(min_tokens=15)
+    decoding = CONVERSATION.changed(min_tokens=15)
     grounding = ("knowledge",)
 
     def __init__(
@@ -185,7 +185,7 @@ class Knowledge(Recipe[KnowledgeTargets]):
         return found, {"reward": baseline, "ideal_knowledge": probability}
 
     def rewards(self, examples: Sequence[Example]) -> list[float]:
-        written = self.respond(examples, self.decoding.changed(max_tokens=_REWARD_TOKENS))
+        written = self.respond(examples, _REWARDED)
         return [
             unigram_f1(self.text(w), self.text(_reply(e).tokens)) for w, e in zip(written, examples)
         ]

@@ -21,7 +21,7 @@ from actwise.batches.layouts import (
     with_slot_bidirectional,
 )
 from actwise.batches.packing import SLOT, Pack, Segment, TokenSequence, length
-from actwise.generation.settings import Decoding
+from actwise.generation.settings import CONVERSATION, Decoding
 from actwise.model.spec import ModelSpec
 from actwise.recipes.base import (
     REPLIES,
@@ -70,7 +70,7 @@ class Plato(Recipe[PlatoTargets]):
     Settings = PlatoSettings
     settings: PlatoSettings
     output_names = (*OUTPUT_NAMES, "latent")
-    decoding = Decoding(beams=5)
+    decoding = CONVERSATION.changed(beams=5)
     grounding = ("persona", "knowledge")
     layout: TurnLayout
 
@@ -237,7 +237,8 @@ class Plato(Recipe[PlatoTargets]):
         count = min(decoding.candidates or self.kinds, self.kinds) or 1
         contexts = [self._context(without_reply(example)) for example in examples]
         prompts = [self._writing(c, joined([]), k) for c in contexts for k in range(count)]
-        found = self.generate(prompts, self.search(decoding), random_keys(examples, count))
+        search = self.reply_search(decoding, examples, count)
+        found = self.generate(prompts, search, random_keys(examples, count))
         return [[best for best, *_ in found[at : at + count]] for at in range(0, len(found), count)]
 
     def fit(self, examples: Sequence[Example]) -> Tensor:

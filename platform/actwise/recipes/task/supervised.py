@@ -172,6 +172,8 @@ class Supervised(Recipe[TaskTargets]):
         placeholders: bool = True,
     ) -> list[Tokens]:
         """Unless the state is given, its values are grounded in the user's words."""
+        if decoding.no_repeat_earlier:
+            raise UserError("no_repeat_earlier is not for a task model, whose states must repeat.")
         grounds = all(inputs.state is None for inputs in given)
         banned = [t for name, t in self.codec.ids.items() if name[0] == "[" and not placeholders]
         search = self.search(

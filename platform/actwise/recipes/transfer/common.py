@@ -14,7 +14,7 @@ from torch import Tensor
 from actwise.batches.layouts import OUTPUT_NAMES, Example, Piece, Views
 from actwise.batches.packing import Pack, Segment, TokenSequence
 from actwise.corpus.text.overlap import unigram_f1
-from actwise.generation.settings import Decoding
+from actwise.generation.settings import CONVERSATION, Decoding
 from actwise.model.backbone import Backbone
 from actwise.model.cross_attention import CrossMask
 from actwise.model.spec import ModelSpec
@@ -37,6 +37,8 @@ REPLY, PARTNER, OWN, FACTS = range(4)
 _SMOOTHING = 0.1
 _GUESS_TOKENS = 128
 """The longest reply that the risk loss decodes."""
+_GUESSING = Decoding(beams=3, length_penalty=0.6)
+"""For the risk loss."""
 
 
 class Guesses(NamedTuple):
@@ -79,7 +81,7 @@ class Transfer(Recipe[TransferTargets]):
     Settings = TransferSettings
     settings: TransferSettings
     output_names: ClassVar[tuple[str, ...]] = (*OUTPUT_NAMES, "context", "guess")
-    decoding = Decoding(beams=3, length_penalty=0.6)
+    decoding = CONVERSATION.changed(beams=_GUESSING.beams, length_penalty=0.6)
     grounding = ("persona",)
 
     def __init__(
@@ -156,7 +158,7 @@ class Transfer(Recipe[TransferTargets]):
         ]
         beams = [piece.extra_as(Inputs).guesses for piece in pieces]
         guesses = [self.layout.labels(joined([guess])) for some in beams for guess in some]
-        costs = np.full((len(pieces), self.decoding.beams), np.nan, np.float32)
+        costs = np.full((len(pieces), _GUESSING.beams), np.nan, np.float32)
         for row, piece, some in zip(costs, pieces, beams):
             for at, guess in enumerate(some):
                 row[at] = 1 - unigram_f1(self.text(guess), self.text(piece.replies[0].tokens))
@@ -209,7 +211,7 @@ class Transfer(Recipe[TransferTargets]):
     ) -> tuple[list[Example], dict[str, float]]:
         single = split_replies(examples)
         most = min(_GUESS_TOKENS, self.spec.limits.utterance)
-        found = self.written(single, self.decoding.changed(max_tokens=most))
+        found = self.written(single, _GUESSING.changed(max_tokens=most))
         return [e._replace(found=Guesses(some)) for e, some in zip(single, found)], {}
 
     @torch.no_grad()
@@ -217,4 +219,5 @@ class Transfer(Recipe[TransferTargets]):
         return [best for best, *_ in self.written(examples, decoding)]
 
     def written(self, examples: Sequence[Example], decoding: Decoding) -> list[list[list[int]]]:
-        return self.generate(self.prompts(examples), self.search(decoding), random_keys(examples))
+        search = self.reply_search(decoding, examples)
+        return self.generate(self.prompts(examples), search, random_keys(examples))

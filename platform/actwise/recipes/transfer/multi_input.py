@@ -124,7 +124,7 @@ class MultiInput(Transfer):
             )
 
         lengths = [piece.num_tokens() for piece in pieces]
-        return self.search(decoding).run(
+        return self.reply_search(decoding, examples).run(
             start, lengths, random_keys(examples), config.max_positions - 1
         )
 
