@@ -106,7 +106,7 @@ def test_a_tag_trains_as_the_same_label_would():
     assert_close(act + tag, all_labeled)
 
 
-FEW = {"labeled_ratio": 0.02, "steps": 120, "batch": 12, "lr": 6e-3, "valid_every": 120}
+FEW = {"labeled_ratio": 0.02, "steps": 120, "batch": 12, "lr": 2e-2, "valid_every": 120}
 FEW |= {"dropout": 0, "loss.kl": 0, "loss.selection": 0, "loss.state": 0}
 
 
@@ -156,7 +156,7 @@ def test_going_on_with_unlabelled_logs_keeps_the_acts(
         message.pop("acts", None)
     (tmp_path / "logs.jsonl").write_text("\n".join(map(json.dumps, records)))
     later = {"data": str(tmp_path / "logs.jsonl"), "model": str(first), "precision": "fp32"}
-    jobs.train_here(tmp_path / "later", FEW, later, {"labeled_ratio": 1, "lr": 2e-2})
+    jobs.train_here(tmp_path / "later", FEW, later, {"labeled_ratio": 1, "lr": 4e-2})
     model = str(tmp_path / "later/model")
     metrics = evaluate(EvaluateConfig(model=model, data=[toy_settings["data"]], replies=0))
     assert metrics["act_f1"] > 0.9

@@ -20,7 +20,7 @@ from tests.sweeps.test_verdicts import outcomes
 
 MARKUP = "<img src=x onerror=alert(1)>"
 GRID = ["--grid=loss.kl=0,1", "--grid=labeled_ratio=0,0.5,1", "--labeled_share=0.5", "--seeds=1"]
-SHORT = {"steps": 80, "valid_every": 20, "lr": 8e-3}
+SHORT = {"steps": 80, "valid_every": 20, "lr": 2.5e-2}
 
 
 def table(folder):
