@@ -86,13 +86,8 @@ def test_a_finished_run_trains_nothing_and_a_changed_one_is_refused(
     assert metrics["token_nll"] == pytest.approx(unbroken["valid/token_nll"], rel=1e-5)
 
 
-@pytest.mark.parametrize(
-    "stop",
-    [
-        signal.SIGINT,
-        *(pytest.param(s, marks=pytest.mark.large) for s in (signal.SIGTERM, signal.SIGKILL)),
-    ],
-)
+@pytest.mark.large
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_and_then_a_hung_worker_leave_the_run_bit_identical(
     unbroken, flags, tmp_path, stop
 ):

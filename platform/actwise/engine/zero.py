@@ -48,12 +48,11 @@ class Engine:
         matrices = layer_matrices(model) if settings.optimizer == "muon" else set()
         self._by_muon = {n: w for n, w in self._trained.items() if w in matrices}
         by_adam = [w for n, w in self._trained.items() if n not in self._by_muon]
-        # At a rate of 0, Adam only keeps Muon's momentum: clipped, partitioned and saved.
-        groups = [{"params": by_adam}, {"params": list(self._by_muon.values()), "lr": 0.0}]
+        groups: list[dict[str, Any]] = [{"params": by_adam}]
+        if self._by_muon:  # At a rate of 0, Adam only keeps their momentum.
+            groups.append({"params": list(self._by_muon.values()), "lr": 0.0})
         self._decay = settings.weight_decay
-        self._adam = torch.optim.AdamW(
-            groups if self._by_muon else by_adam, eps=1e-6, weight_decay=self._decay, fused=True
-        )
+        self._adam = torch.optim.AdamW(groups, eps=1e-6, weight_decay=self._decay, fused=True)
         for backbone in model.backbones().values():
             backbone.sparse_gradients = self.stage < 2
             backbone.recomputes = strategy.activation_checkpointing
