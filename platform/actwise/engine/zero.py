@@ -141,7 +141,7 @@ class Engine:
     @torch.no_grad()
     def _muon_step(self, lr: Tensor | float) -> None:
         """Every rank updates each matrix whole, so that partitions cannot matter."""
-        if self._by_muon and self.stage in (1, 2):  # By itself it links the first group's alone.
+        if self._by_muon and self.stage in (1, 2):  # DeepSpeed links only one group's moments.
             self._engine.optimizer._relink_hp_params_optimizer_state()
         for name, weight in self._by_muon.items():
             master, momentum = itertools.islice(self._whole(name), 2)

@@ -105,10 +105,10 @@ class Session:
 
     def side_without_labels(self) -> str | None:
         """One that speaks in the data, and that the tagger knows only by the other's labels."""
-        if not self.tagger:
-            return None
-        sides = set(as_utterances(self.sample).sides.tolist())
-        return next((SIDES[side] for side in sides if self.tagger.guesses(side)), None)
+        for side, name in enumerate(SIDES):
+            if self.tagger and self.tagger.guesses(side):
+                return name if side in as_utterances(self.sample).sides else None
+        return None
 
     def check_against_labels(self) -> dict[str, Any]:
         """The tagger's scores on people's labels, and the labels that it finds most doubtful."""
